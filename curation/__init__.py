@@ -1,0 +1,1 @@
+"""Clean face-recognition training sets."""

@@ -1,0 +1,1 @@
+"""Who is who: calibration, produce, drop, merge and the label map."""

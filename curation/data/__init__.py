@@ -1,0 +1,1 @@
+"""Sources in, shards in the store, exports out."""

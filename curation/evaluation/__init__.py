@@ -1,0 +1,1 @@
+"""Scores for face models and for label maps."""

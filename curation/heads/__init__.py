@@ -1,0 +1,1 @@
+"""Margin losses and classifier heads."""

@@ -1,0 +1,1 @@
+"""Face models: backbones, loading, preprocessing and inference."""

@@ -1,0 +1,107 @@
+"""The columns, codes and format version of everything that is stored."""
+
+import json
+from enum import StrEnum
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from curation import storage
+from curation.errors import CurationError
+
+FORMAT_VERSION = 1
+VERSION_KEY = "schema_version"
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    RELABEL = "relabel"
+    SPLIT = "split"
+    MERGE = "merge"
+    DROP = "drop"
+
+
+class Reason(StrEnum):
+    UNREADABLE = "unreadable"
+    OUTLIER = "outlier"
+    LOOSE_SUBCENTER = "loose_subcenter"
+    DUPLICATE = "duplicate"
+    OVERRIDE = "override"
+    REMOVED = "removed"
+
+
+IMAGE_ID = [("source", pa.string()), ("key", pa.string())]
+
+# The source's own extra columns follow these.
+IMAGE_SHARD = pa.schema([*IMAGE_ID, ("label", pa.string()), ("image", pa.binary())])
+
+REJECTS = pa.schema([*IMAGE_ID, ("label", pa.string()), ("reason", pa.string()), ("detail", pa.string())])
+
+
+def embedding_shard(dimension: int) -> pa.Schema:
+    """`embedding` has unit length; `norm` is the length that it had."""
+    vector = pa.list_(pa.float16(), dimension)
+    return pa.schema([*IMAGE_ID, ("label", pa.string()), ("embedding", vector), ("norm", pa.float32())])
+
+
+LABEL_MAP = pa.schema(
+    [
+        *IMAGE_ID,
+        ("original_label", pa.string()),
+        ("label", pa.int64()),
+        ("identity", pa.string()),
+        ("action", pa.string()),
+        ("reason", pa.string()),
+        ("confidence", pa.float32()),
+        ("similarity", pa.float32()),
+        ("quality", pa.float32()),
+        ("subcenter", pa.int64()),
+        ("counterpart", pa.string()),
+    ]
+)
+
+
+def stamped(schema: pa.Schema) -> pa.Schema:
+    return schema.with_metadata({**(schema.metadata or {}), VERSION_KEY.encode(): str(FORMAT_VERSION)})
+
+
+def check_version(version: int | str | bytes | None, location: storage.Location) -> None:
+    """Refuse what a later release wrote. A file with no stamp, such as one that a user edited, counts as current."""
+    if version is not None and int(version) > FORMAT_VERSION:
+        raise CurationError(
+            f"{location} has format version {int(version)}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade curation."
+        )
+
+
+def write_table(location: storage.Location, table: pa.Table, **options: Any) -> None:
+    with storage.atomic_write(location) as file:
+        pq.write_table(table.replace_schema_metadata(stamped(table.schema).metadata), file, **options)
+
+
+def read_table(location: storage.Location, columns: list[str] | None = None) -> pa.Table:
+    try:
+        with storage.open_read(location) as file:
+            parquet = pq.ParquetFile(file)
+            check_version((parquet.schema_arrow.metadata or {}).get(VERSION_KEY.encode()), location)
+            if missing := [name for name in columns or [] if name not in parquet.schema_arrow.names]:
+                raise CurationError(f"{location} has no column {', '.join(missing)}.")
+            return parquet.read(columns)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise CurationError(f"Cannot read {location}: {error}") from error
+
+
+def write_json(location: storage.Location, content: dict[str, Any]) -> None:
+    text = json.dumps({**content, VERSION_KEY: FORMAT_VERSION}, indent=2, ensure_ascii=False, allow_nan=False)
+    storage.write_text(location, text + "\n")
+
+
+def read_json(location: storage.Location) -> dict[str, Any]:
+    try:
+        with storage.open_read(location) as file:
+            content = json.load(file)
+    except (OSError, ValueError) as error:
+        raise CurationError(f"Cannot read {location}: {error}") from error
+    check_version(content.pop(VERSION_KEY, None), location)
+    return content

@@ -1,0 +1,1 @@
+"""One thin module per stage. The CLI, the API and DVC all call these."""

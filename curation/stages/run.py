@@ -1,0 +1,61 @@
+"""A run: its configuration, and where each stage's outputs lie."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from curation import schema
+from curation.config import Config, validate
+from curation.errors import CurationError
+
+PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
+SETTINGS_FILE = "settings.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    out: Path
+
+    @property
+    def store(self) -> str:
+        url = self.config.runtime.store or str(self.out / "store")
+        return url.rstrip("/") if "://" in url else str(Path(url).expanduser().absolute())
+
+    def folder(self, stage: str) -> Path:
+        """The private outputs of a stage."""
+        return self.out / stage
+
+    @property
+    def label_map(self) -> Path:
+        return self.out / "label_map.parquet"
+
+    @property
+    def events(self) -> Path:
+        return self.out / "events.parquet"
+
+    @property
+    def identities(self) -> Path:
+        return self.out / "identities.parquet"
+
+    @property
+    def review(self) -> Path:
+        return self.out / "review.parquet"
+
+    @property
+    def summary(self) -> Path:
+        return self.out / "summary.json"
+
+    @property
+    def report(self) -> Path:
+        return self.out / "report.html"
+
+    def save(self) -> None:
+        schema.write_json(self.out / SETTINGS_FILE, asdict(self.config))
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        """The finished run in an output folder or a DVC project."""
+        for out in (folder, folder / PROJECT_OUTPUTS):
+            if (path := out / SETTINGS_FILE).is_file():
+                return cls(validate(schema.read_json(path), str(path)), out)
+        raise CurationError(f"{folder} holds no run: name the --out folder of `curation clean`, or a DVC project.")

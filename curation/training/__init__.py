@@ -1,0 +1,1 @@
+"""The training loop, its loader and its checkpoints."""
