@@ -1,0 +1,30 @@
+"""Five-landmark alignment to the 112 x 112 crop that face models are trained on."""
+
+import numpy as np
+from PIL import Image
+
+CROP_SIZE = 112
+# The eye on the left of the picture, the other eye, the nose, and the mouth's left and right corners, as (x, y).
+TEMPLATE = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+
+
+def align(image: Image.Image, landmarks: np.ndarray) -> Image.Image:
+    """The crop, under the least-squares similarity that takes the 5 x 2 `landmarks` to `TEMPLATE`; black outside.
+
+    Pixel centers lie at whole numbers, as in OpenCV. Raises ValueError if the landmarks describe no face in the image.
+    """
+    points = np.asarray(landmarks, np.float64).reshape(5, 2)
+    if not np.isfinite(points).all() or np.ptp(points, axis=0).max() < 2:
+        raise ValueError("the landmarks are not five distinct points in pixels")
+    if not ((points >= 0) & (points < image.size)).all(axis=1).any():
+        raise ValueError("the landmarks lie outside the image")
+
+    # A similarity is z -> az + b on complex numbers. Pillow wants its inverse, with pixel centers at halves.
+    photo, crop = (xy @ [1, 1j] + (0.5 + 0.5j) for xy in (points, TEMPLATE))
+    spread = photo - photo.mean()
+    a = np.vdot(spread, spread) / np.vdot(spread, crop - crop.mean())
+    b = photo.mean() - a * crop.mean()
+    matrix = (a.real, -a.imag, b.real, a.imag, a.real, b.imag)
+    return image.transform((CROP_SIZE, CROP_SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)

@@ -1,0 +1,45 @@
+"""The one image decoder."""
+
+import io
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from curation.errors import CurationError
+
+MAX_PIXELS = 64_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "TIFF")
+
+
+class UnreadableImage(CurationError):
+    """The bytes are not a whole image in one of `FORMATS`."""
+
+
+class OversizedImage(UnreadableImage):
+    """The header announces more than `MAX_PIXELS`."""
+
+
+def decode(data: bytes) -> Image.Image:
+    """8-bit RGB, turned upright by its EXIF tag, and black where it was transparent."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Pillow's own, on size and on damaged metadata
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            ImageOps.exif_transpose(image, in_place=True)  # loads the pixels
+            return _as_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise OversizedImage(f"more than {MAX_PIXELS:,} pixels") from error
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImage("not an image in a known format" if data else "empty file") from error
+    except Exception as error:  # Pillow's plugins raise many types on damaged bytes
+        raise UnreadableImage(str(error) or type(error).__name__) from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
