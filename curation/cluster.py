@@ -1,0 +1,194 @@
+"""The only place that starts or joins Ray."""
+
+import logging
+import os
+import pickle
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+from curation.config import RuntimeSettings
+from curation.errors import CurationError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# Ray reads its token once per process, so every embedded start shares this one.
+_TOKEN = secrets.token_hex(32)
+_LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the cluster has, as (cores, GPUs) for each node that runs work."""
+
+    nodes: tuple[tuple[int, int], ...]
+
+    @property
+    def cpus(self) -> int:
+        return sum(cpus for cpus, _ in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(gpus for _, gpus in self.nodes)
+
+
+@dataclass(frozen=True)
+class Pool:
+    workers: int
+    cpus_each: int
+    gpus_each: int
+
+
+def plan_pool(resources: Resources, runtime: RuntimeSettings, gpu: bool) -> Pool:
+    """One worker per GPU, or per group of cores. Ray waits for ever for a pool that cannot fit, so that is refused."""
+    if gpu and runtime.device == "cuda" and not resources.gpus:
+        raise CurationError("runtime.device is cuda, but the Ray cluster has no GPU.")
+    if gpu and runtime.device != "cpu" and resources.gpus:
+        cores = max(1, min(cpus // gpus for cpus, gpus in resources.nodes if gpus))
+        most = Pool(sum(min(gpus, cpus // cores) for cpus, gpus in resources.nodes), cores, 1)
+    else:
+        # Each worker holds a copy of the model, so a large node gets groups of up to 4 cores.
+        smallest = min((cpus for cpus, _ in resources.nodes), default=1)
+        group = resources.cpus // runtime.workers if runtime.workers else min(4, smallest // 8)
+        cores = max(1, min(group, smallest))
+        while cores > 1 and sum(cpus // cores for cpus, _ in resources.nodes) < (runtime.workers or 1):
+            cores -= 1
+        most = Pool(sum(cpus // cores for cpus, _ in resources.nodes), cores, 0)
+    if (workers := runtime.workers or max(1, most.workers)) > most.workers:
+        raise CurationError(
+            f"{workers} workers do not fit in a Ray cluster of {resources.cpus} cores and {resources.gpus} GPUs: "
+            "lower runtime.workers, or add nodes."
+        )
+    return Pool(workers, most.cpus_each, most.gpus_each)
+
+
+@contextmanager
+def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
+    """A Ray that listens on loopback and calls no one.
+
+    A head node asks the cloud metadata addresses where it is, even with usage statistics off, unless its home folder
+    holds `ray_bootstrap_config.yaml`. So Ray's own processes get a private home, and the workers get the real one back.
+    """
+    local_only = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+        "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+    }
+    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, patch.dict(os.environ, local_only):
+        import ray
+
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        workers = {"env_vars": {"HOME": str(Path.home())}}
+        # The variable above is read when Ray is imported, which the caller may have done already.
+        with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            try:
+                with patch.dict(os.environ, {"HOME": home}):
+                    ray.init("local", num_cpus=runtime.cpus, include_dashboard=False, runtime_env=workers, **_QUIET)
+                yield
+            finally:
+                ray.shutdown()
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    """The cluster at an address. Workers are sent this package's code, and nothing else."""
+    import ray
+
+    try:
+        ray.init(address, runtime_env={"py_modules": [str(Path(__file__).parent)]}, **_QUIET)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise CurationError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def connect(runtime: RuntimeSettings) -> Iterator[Resources]:
+    """Ray, for the length of the block: the one already running, the one at `runtime.address`, or an embedded one."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield _resources()
+        return
+    with (
+        patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0"}),
+        _joined(runtime.address) if runtime.address else _embedded(runtime),
+    ):
+        yield _resources()
+
+
+def _resources() -> Resources:
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return Resources(tuple((int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1))
+
+
+def wants_ray(runtime: RuntimeSettings, large: bool) -> bool:
+    """Small jobs skip Ray's start-up unless it is asked for."""
+    return runtime.ray == "always" or (runtime.ray == "auto" and bool(large or runtime.address))
+
+
+class _Actor:
+    """Runs the same worker as the in-process path. A user's error travels back as a value, without Ray's traceback."""
+
+    def __init__(self, make_worker: Callable[[], Callable[[Any], Any]]) -> None:
+        self.make_worker = make_worker
+        self.worker: Callable[[Any], Any] | None = None
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        try:
+            self.worker = self.worker or self.make_worker()
+            result = self.worker(pickle.loads(row["job"]))
+        except (CurationError, OSError) as error:
+            result = error
+        return {"result": pickle.dumps(result)}
+
+
+def map_shards(
+    make_worker: Callable[[], Callable[[Job], Result]],
+    jobs: Iterable[Job],
+    runtime: RuntimeSettings,
+    *,
+    large: bool,
+    gpu: bool = False,
+) -> Iterator[Result]:
+    """Yield `worker(job)` for each job, in any order, from this process or from Ray Data actors.
+
+    `make_worker` is called once in each process. A job is run again if its actor dies, so it must be safe to repeat.
+    """
+    if not (jobs := list(jobs)):
+        return
+    if not wants_ray(runtime, large):
+        yield from map(make_worker(), jobs)
+        return
+    with connect(runtime) as resources:
+        import ray.data
+
+        pool = plan_pool(resources, runtime, gpu)
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        # The jobs go straight into the object store. With no read task to starve, the actors may hold every core.
+        dataset = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))
+        results = dataset.map(
+            _Actor,
+            fn_constructor_args=(make_worker,),
+            compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(jobs)), max_tasks_in_flight_per_actor=2),
+            num_cpus=pool.cpus_each,
+            num_gpus=pool.gpus_each,
+        )
+        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for result in map(pickle.loads, batch["result"].to_pylist()):
+                if isinstance(result, Exception):
+                    raise result
+                yield result
