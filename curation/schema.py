@@ -29,6 +29,11 @@ class Reason(StrEnum):
     DUPLICATE = "duplicate"
     OVERRIDE = "override"
     REMOVED = "removed"
+    JUNK = "junk"
+    MISFILED = "misfiled"
+    SAME_PERSON = "same_person"
+    OTHER_PERSON = "other_person"
+    SINGLE_IMAGE = "single_image"
 
 
 IMAGE_ID = [("source", pa.string()), ("key", pa.string())]
