@@ -63,6 +63,40 @@ LABEL_MAP = pa.schema(
         ("quality", pa.float32()),
         ("subcenter", pa.int64()),
         ("counterpart", pa.string()),
+        ("duplicate_source", pa.string()),
+        ("duplicate_of", pa.string()),
+    ]
+)
+
+_TWO_IMAGES = [
+    (name, pa.string()) for name in ("source", "key", "original_label", "other_source", "other_key", "other_label")
+]
+
+EVENTS = pa.schema(
+    [
+        ("round", pa.int64()),
+        ("event", pa.string()),
+        *[(name, pa.int64()) for name in ("subcenter", "other_subcenter", "images")],
+        *[(name, pa.float32()) for name in ("cosine", "score", "threshold")],
+        *_TWO_IMAGES,
+    ]
+)
+
+IDENTITIES = pa.schema(
+    [
+        *[(name, pa.string()) for name in ("source", "original_label", "identity")],
+        *[(name, pa.int64()) for name in ("images", "N", "K", "C", *map(str, Action))],
+    ]
+)
+
+REVIEW = pa.schema(
+    [
+        ("rank", pa.int64()),
+        ("kind", pa.string()),
+        *_TWO_IMAGES,
+        ("confidence", pa.float32()),
+        ("action", pa.string()),
+        ("together", pa.bool_()),
     ]
 )
 

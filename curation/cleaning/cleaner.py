@@ -1,0 +1,44 @@
+"""Cleaning as functions over arrays."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from curation.cleaning.arrays import blocks
+from curation.cleaning.decide import Decisions, decide
+from curation.cleaning.evidence import Evidence
+from curation.cleaning.evolve import evolve
+from curation.cleaning.prepare import allocate, prepare
+from curation.cleaning.search import Search
+from curation.cleaning.settings import EvolveSettings, MergeSettings
+from curation.errors import CurationError
+
+
+def clean(
+    embeddings: ArrayLike,
+    labels: ArrayLike,
+    evolve: EvolveSettings | None = None,
+    merge: MergeSettings | None = None,
+) -> Decisions:
+    """Decide the fate of each of N images, from N x D embeddings of any length and N labels of any one type."""
+    embeddings, labels = np.asarray(embeddings), np.asarray(labels)
+    if embeddings.ndim != 2 or labels.shape != embeddings.shape[:1] or not embeddings.size:
+        raise CurationError(f"Expected N x D embeddings and N labels, but got {embeddings.shape} and {labels.shape}.")
+    if merge and merge.overrides:
+        raise CurationError("Overrides name images by their keys, which arrays do not have: clean a table or a file.")
+    vectors, norm = allocate(len(labels), embeddings.shape[1], None), np.empty(len(labels), np.float32)
+    for block in blocks(len(labels), embeddings.shape[1]):
+        length = np.linalg.norm(embeddings[block].astype(np.float64), axis=1)
+        if len(bad := np.flatnonzero(~np.isfinite(length) | (length == 0))):
+            raise CurationError(f"Embedding {block.start + bad[0]} is zero or not finite.")
+        vectors[block], norm[block] = embeddings[block] / length[:, None], length
+    given = np.unique(labels, return_inverse=True)[1]
+    return decide(gather_evidence(vectors, norm, given, evolve or EvolveSettings()), merge or MergeSettings())
+
+
+def gather_evidence(
+    vectors: np.ndarray, norm: np.ndarray, given: np.ndarray, settings: EvolveSettings, scratch: Path | None = None
+) -> Evidence:
+    """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0."""
+    return evolve(prepare(vectors, given, scratch), settings.rounds, Search(settings.search))

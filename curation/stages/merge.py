@@ -1,0 +1,32 @@
+"""Stage merge: join sub-centers under thresholds and overrides, and write the label map and its companions."""
+
+import polars as pl
+
+from curation import schema
+from curation.cleaning.decide import decide
+from curation.cleaning.evidence import Evidence
+from curation.cleaning.outcome import Outcome
+from curation.cleaning.override_file import read_overrides
+from curation.cleaning.review import review
+from curation.cleaning.summary import summarise
+from curation.stages import evolve, ingest
+from curation.stages.run import Run
+
+
+def run(run: Run) -> None:
+    settings, folder = run.config.merge, run.folder("evolve")
+    evidence = Evidence.load(folder)
+    images, rejects = pl.DataFrame(schema.read_table(folder / evolve.IMAGES)), pl.DataFrame(ingest.rejects(run))
+    overrides = read_overrides(settings.overrides, images, evidence.given, rejects) if settings.overrides else []
+    outcome = Outcome(images, rejects, evidence, decide(evidence, settings, overrides))
+
+    label_map, questions = outcome.label_map(), review(outcome, overrides)
+    for path, table, columns in (
+        (run.events, outcome.events(), schema.EVENTS),
+        (run.identities, outcome.identities(label_map), schema.IDENTITIES),
+        (run.review, questions, schema.REVIEW),
+        (run.label_map, label_map, schema.LABEL_MAP),
+    ):
+        schema.write_table(path, table.to_arrow().cast(columns))
+    summary = summarise(outcome, label_map, settings, questions=len(questions), overrides=len(overrides))
+    schema.write_json(run.summary, summary)
