@@ -5,5 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class EvaluateSettings:
-    pairs: str | None = None
-    images: str | None = None
+    pairs: str | None = None  # the benchmark: a pairs file, a .bin pack, an IJB folder, or a probe and gallery folder
+    images: str | None = None  # the folder of aligned crops that a pairs file refers to
+
+    def __post_init__(self) -> None:
+        if self.images and not self.pairs:
+            raise ValueError("images is the folder of a pairs file: set pairs too")

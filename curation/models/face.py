@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from PIL import Image, ImageOps
 from torch import nn
 from torch.nn import functional
 
@@ -43,6 +44,15 @@ def resize(images: torch.Tensor, size: int) -> torch.Tensor:
     return functional.interpolate(images, (size, size), mode="bilinear", antialias=True)
 
 
+def square_crop(image: Image.Image, size: int) -> Image.Image:
+    """`image` at `size` x `size`, filtered as by `resize`. If not square, it is centred on black, not stretched."""
+    if image.width != image.height:
+        image = ImageOps.pad(image, (max(image.size),) * 2)
+    if image.width % size == 0:
+        return image if image.width == size else image.reduce(image.width // size)
+    return image.resize((size, size), Image.Resampling.BILINEAR)
+
+
 class FaceModel(nn.Module):
     """N x 3 x S x S RGB pixels in 0..255 (uint8 or float) to raw N x `dimension` features."""
 
@@ -53,4 +63,4 @@ class FaceModel(nn.Module):
         self.dimension = dimension
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.network(self.preprocessing.apply(pixels))
+        return self.network(self.preprocessing.apply(pixels)).flatten(1)

@@ -1,7 +1,5 @@
 """Which device to compute on, and in which precision."""
 
-import os
-
 import torch
 
 from curation.errors import CurationError
@@ -22,17 +20,18 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
+def has_onednn() -> bool:
+    """Whether PyTorch has oneDNN's x86 kernels here."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 is native. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capped = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith(("SSE", "AVX2"))
-    return (
-        device.type == "cpu"
-        and not capped
-        and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
-    )
+    if device.type != "cpu" or not has_onednn():
+        return False
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def choose_precision(device: torch.device, name: str = "auto") -> torch.dtype:
@@ -53,3 +52,11 @@ def precision_name(dtype: torch.dtype) -> str:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Mixed precision in `dtype`; nothing for float32."""
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each batch's feature maps back to the kernel, only to fault them in again.
+
+    It keeps blocks up to the size of the largest that it has seen freed, to a limit of 32 MiB.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)

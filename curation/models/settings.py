@@ -1,9 +1,10 @@
 """Settings of the extract stage."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
 class ExtractSettings:
-    mirror: bool = True
-    precision: str = "auto"
+    mirror: bool = True  # average the features of each image and its mirror image
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"  # auto: half precision where it is native
