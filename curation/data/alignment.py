@@ -15,8 +15,8 @@ def align(image: Image.Image, landmarks: np.ndarray) -> Image.Image:
 
     Pixel centers lie at whole numbers, as in OpenCV. Raises ValueError if the landmarks describe no face in the image.
     """
-    points = np.asarray(landmarks, np.float64).reshape(5, 2)
-    if not np.isfinite(points).all() or np.ptp(points, axis=0).max() < 2:
+    points = np.asarray(landmarks, np.float64)
+    if points.size != 10 or not np.isfinite(points).all() or np.ptp(points := points.reshape(5, 2), axis=0).max() < 2:
         raise ValueError("the landmarks are not five distinct points in pixels")
     if not ((points >= 0) & (points < image.size)).all(axis=1).any():
         raise ValueError("the landmarks lie outside the image")
@@ -26,5 +26,9 @@ def align(image: Image.Image, landmarks: np.ndarray) -> Image.Image:
     spread = photo - photo.mean()
     a = np.vdot(spread, spread) / np.vdot(spread, crop - crop.mean())
     b = photo.mean() - a * crop.mean()
+    if not abs(a) < max(image.size):
+        raise ValueError("the landmarks do not form a face")
+    if (factor := int(abs(a))) > 1:  # sampling a large face directly would alias
+        image, a, b = image.reduce(factor), a / factor, b / factor
     matrix = (a.real, -a.imag, b.real, a.imag, a.real, b.imag)
     return image.transform((CROP_SIZE, CROP_SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)

@@ -1,6 +1,7 @@
 """The one image decoder."""
 
 import io
+import re
 import warnings
 
 import numpy as np
@@ -10,6 +11,14 @@ from curation.errors import CurationError
 
 MAX_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "TIFF")
+# Files with these extensions are meant as images. The second set does not decode, so is rejected, not passed over.
+SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "pgm", "ppm", "pbm", "pnm", "gif", "tif", "tiff"}
+SUFFIXES |= {"heic", "heif", "avif", "jp2", "jxl"}
+SIGNATURE = re.compile(
+    rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<webp>RIFF....WEBP)|(?P<bmp>BM....\0\0\0\0)|(?P<pgm>P[25]\s)"
+    rb"|(?P<ppm>P[1346]\s)|(?P<gif>GIF8[79]a)|(?P<tif>II\*\0|MM\0\*)",
+    re.DOTALL,
+)
 
 
 class UnreadableImage(CurationError):
@@ -35,6 +44,11 @@ def decode(data: bytes) -> Image.Image:
         raise UnreadableImage("not an image in a known format" if data else "empty file") from error
     except Exception as error:  # Pillow's plugins raise many types on damaged bytes
         raise UnreadableImage(str(error) or type(error).__name__) from error
+
+
+def extension(data: bytes) -> str | None:
+    """The usual extension of the format that the first bytes announce."""
+    return match.lastgroup if (match := SIGNATURE.match(data)) else None
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -1,0 +1,60 @@
+"""The landmarks of a photo's main face, by YuNet."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from curation.errors import CurationError
+
+MIN_SCORE = 0.7
+SEARCH_SIDES = (224, 640, 1600)  # the photo's longer side, in pixels, in successive searches
+SHARP_FACE_PIXELS = 40  # the landmarks of a narrower face are sought again at the next size
+MARGIN = 0.125  # added on each side, as a face that fills the frame is often missed
+
+
+class Detector:
+    def __init__(self, model: bytes, name: str) -> None:
+        import cv2
+
+        try:
+            weights, no_config = np.frombuffer(model, np.uint8), np.zeros(0, np.uint8)
+            self._network = cv2.FaceDetectorYN.create("onnx", weights, no_config, (64, 64), MIN_SCORE)
+            self._faces(Image.new("RGB", (64, 64)), 64)
+        except cv2.error as error:
+            raise CurationError(f"{name} is not a YuNet model that OpenCV can run: {error.err}") from error
+
+    def landmarks(self, photo: Image.Image, box: Sequence[float] | None = None) -> np.ndarray | None:
+        """The 5 x 2 landmarks of the face that is largest and nearest the middle, or of the one in `box`."""
+        region = np.clip(np.reshape(box or (0, 0, *photo.size), (2, 2)), 0, photo.size)
+        extent = region[1] - region[0]
+        if not (extent > 0).all():
+            return None
+        corners = np.clip(region + np.outer([-0.5, 0.5], extent), 0, photo.size).round().astype(int)
+        view = photo.crop(tuple(corners.ravel().tolist()))
+        best = None
+        for side in SEARCH_SIDES:
+            faces = self._faces(view, side)
+            faces[:, [0, 2, 3, 4, 5, 6]] += corners[0]
+            offset = np.abs(faces[:, 0] + faces[:, 1] / 2 - region.mean(axis=0)) / extent
+            weight = (
+                np.sqrt(faces[:, 1].prod(axis=1)) * np.exp(-6 * (offset**2).sum(axis=1)) * (offset < 0.5).all(axis=1)
+            )
+            if weight.any():
+                best = faces[weight.argmax()]
+                if best[1, 0] * side / max(view.size) >= SHARP_FACE_PIXELS:
+                    break
+            if side >= max(view.size):
+                break
+        return None if best is None else best[2:]
+
+    def _faces(self, photo: Image.Image, side: int) -> np.ndarray:
+        """N x 7 x 2, in the photo's pixels: each face's corner, its size and its five landmarks."""
+        size = np.maximum(np.round(np.multiply(photo.size, side / max(photo.size))), 1).astype(int)
+        margin = round(side * MARGIN)
+        canvas = ImageOps.expand(photo.resize(tuple(size.tolist()), Image.Resampling.BILINEAR), margin)
+        self._network.setInputSize(canvas.size)
+        _, found = self._network.detect(np.ascontiguousarray(np.asarray(canvas)[..., ::-1]))
+        faces = np.zeros((0, 7, 2)) if found is None else found[:, :14].reshape(-1, 7, 2).astype(float)
+        faces[:, [0, 2, 3, 4, 5, 6]] -= margin
+        return faces * (photo.size / size)

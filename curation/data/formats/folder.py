@@ -1,0 +1,45 @@
+"""A folder for each person."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from curation import storage
+from curation.data.files import File, Source
+from curation.data.records import Cause, Part, Record, rejected, sized, tables
+from curation.data.settings import IngestSettings
+from curation.data.tree import Layout, is_image, may_be_image
+
+
+def files(source: Source, settings: IngestSettings) -> Iterator[File]:
+    return (file for file in source.walk() if may_be_image(file.name))
+
+
+def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
+    images_in: Counter[str] = Counter()
+    pieces = []
+    walk = source.walk()
+    while batch := list(islice(walk, settings.shard_rows)):
+        images_in.update(posixpath.dirname(file.name) for file in batch if is_image(file.name))
+        pieces.append((storage.digest(batch), "\0".join(file.name for file in batch)))  # one string: little memory
+    layout = Layout.of(source.name, images_in, settings.label_depth)
+    for stamp, names in pieces:
+        yield Part((stamp, layout), partial(_read, source, layout, names, settings.shard_rows))
+
+
+def _read(source: Source, layout: Layout, names: str, rows: int) -> Iterator[pa.Table]:
+    return tables((layout.record(name, partial(read_image, source, name)) for name in names.split("\0")), rows)
+
+
+def read_image(source: Source, name: str) -> Record:
+    if (size := source.file(name).size) < 0:
+        return rejected(Cause.MISSING, "no such file")
+    try:
+        with source.open(name) as file:
+            return sized(size, file.read)
+    except OSError as error:
+        return rejected(Cause.UNREADABLE, error.strerror or type(error).__name__)

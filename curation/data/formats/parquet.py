@@ -1,0 +1,178 @@
+"""Parquet with images (bytes, or Hugging Face's struct of bytes and path) or with embeddings."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from curation import schema
+from curation.data.columns import Header
+from curation.data.files import File, Source
+from curation.data.records import BATCH_BYTES, COLUMNS, EMBEDDINGS_PER_IMAGE, Part
+from curation.data.settings import IngestSettings
+from curation.errors import CurationError
+from curation.progress import console
+
+
+@dataclass(frozen=True)
+class Roles:
+    kind: str  # "image" or "embedding"
+    content: str
+    label: str
+    key: str | None  # a dotted path; without one, rows are numbered
+    landmarks: list[str]
+    extras: dict[str, str]
+    class_names: list[str] | None
+    dimension: int | None = None
+
+
+def files(source: Source, settings: IngestSettings) -> list[File]:
+    return [source.file(member) for member in source.members]
+
+
+def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
+    by_path = None
+    first_row = 0
+    for file in files(source, settings):
+        member = source.only(file.name)
+        with _open(member) as parquet:
+            roles = _roles(member, parquet.schema_arrow, settings)
+            if roles.kind == "embedding":
+                roles = replace(roles, dimension=_dimension(parquet, roles.content))
+            sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+            if roles.key is None and (path := _path_column(parquet.schema_arrow, roles)):
+                by_path = _is_unique(source, path) if by_path is None else by_path
+                roles = replace(roles, key=path if by_path else None)
+        rows = settings.shard_rows * (EMBEDDINGS_PER_IMAGE if roles.dimension is not None else 1)
+        start = held = 0
+        for group, size in enumerate(sizes):
+            held += size
+            if held >= rows or (held and group == len(sizes) - 1):
+                groups = list(range(start, group + 1))
+                yield Part((file, groups, first_row, roles), partial(_read, member, roles, groups, first_row, rows))
+                start, held, first_row = group + 1, 0, first_row + held
+
+
+@contextmanager
+def _open(source: Source) -> Iterator[pq.ParquetFile]:
+    try:
+        with source.open(source.members[0]) as file:
+            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # never a whole row group in memory
+    except (OSError, pa.ArrowException) as error:
+        raise CurationError(f"Cannot read {source} as Parquet: {error}") from error
+
+
+def _holds_images(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return "bytes" in kind.names
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Roles:
+    metadata = columns.metadata or {}
+    schema.check_version(metadata.get(schema.VERSION_KEY.encode()), str(source))
+    header = Header(columns.names)
+    has = f"Its columns are {', '.join(f'{field.name} ({field.type})' for field in columns)}."
+    if len(set(columns.names)) < len(columns):
+        raise CurationError(f"{source} has two columns of one name. {has}")
+    image = Header([field.name for field in columns if _holds_images(field.type)]).find("image")
+    embedding = Header([field.name for field in columns if _is_list(field.type)]).find("embedding")
+    kind, content = (
+        ("image", image) if image and (settings.prefer == "images" or not embedding) else ("embedding", embedding)
+    )
+    if content is None:
+        raise CurationError(f"{source} needs an `image` column of bytes or an `embedding` column of lists. {has}")
+    if image and kind == "embedding":
+        console.print(f"{source.name}: using the embeddings. To use the images, set ingest.prefer=images.")
+    if (label := header.find("label", settings.label_column)) is None:
+        wanted = settings.label_column or "label"
+        raise CurationError(f"{source} has no `{wanted}` column: name one with ingest.label_column. {has}")
+    key = header.find("key")
+    points = header.find("landmarks")
+    landmarks = [] if kind == "embedding" else [points] if points else header.landmarks()
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    names = features.get(label, {}).get("names") if pa.types.is_integer(columns.field(label).type) else None
+    return Roles(kind, content, label, key, landmarks, header.extras([image, embedding, label, key, *landmarks]), names)
+
+
+def _path_column(columns: pa.Schema, roles: Roles) -> str | None:
+    if pa.types.is_struct(content := columns.field(roles.content).type) and "path" in content.names:
+        return f"{roles.content}.path"
+    return Header([field.name for field in columns if field.type in (pa.string(), pa.large_string())]).find("path")
+
+
+def _is_unique(source: Source, column: str) -> bool:
+    """Hugging Face keeps only the base name of an image, which often repeats from person to person."""
+    chunks = []
+    for member in source.members:
+        with _open(source.only(member)) as parquet:
+            if column not in (table := parquet.read([column]).flatten()).column_names:
+                return False
+            chunks += table[column].cast(pa.string()).chunks
+    paths = pa.chunked_array(chunks, pa.string())
+    return pc.count_distinct(paths).as_py() == len(paths)
+
+
+def _dimension(parquet: pq.ParquetFile, column: str) -> int:
+    """The commonest length among the first embeddings."""
+    for batch in parquet.iter_batches(1024, columns=[column]):
+        lengths = pc.list_value_length(batch[column])
+        if len(lengths := lengths.filter(pc.greater(lengths, 0))):
+            return pc.mode(lengths)[0]["mode"].as_py()
+    return 0
+
+
+def _read(source: Source, roles: Roles, groups: list[int], first_row: int, rows: int) -> Iterator[pa.Table]:
+    with _open(source) as parquet:
+        stored = [parquet.metadata.row_group(group) for group in groups]
+        row_bytes = sum(group.total_byte_size for group in stored) / sum(group.num_rows for group in stored)
+        for batch in parquet.iter_batches(max(1, min(rows, int(BATCH_BYTES / (row_bytes + 1)))), groups):
+            yield _records(pa.Table.from_batches([batch]), roles, first_row)
+            first_row += len(batch)
+
+
+def _records(table: pa.Table, roles: Roles, first_row: int) -> pa.Table:
+    keys = table.flatten()[roles.key] if roles.key else pa.array(np.arange(len(table)) + first_row)
+    content = table[roles.content]
+    if roles.kind == "image":
+        content = (pc.struct_field(content, "bytes") if pa.types.is_struct(content.type) else content).cast(pa.binary())
+    columns = {"key": as_text(keys), "label": _labels(table[roles.label], roles.class_names), roles.kind: content}
+    if roles.landmarks:
+        rows = zip(*(table[name].to_pylist() for name in roles.landmarks), strict=True)
+        columns["landmarks"] = pa.array(map(_points, rows), COLUMNS["landmarks"])
+    extras = {new: table[name] for name, new in roles.extras.items()}
+    return pa.table(columns | extras, metadata={"dimension": str(roles.dimension)})
+
+
+def _points(values: tuple) -> list[float] | None:
+    """Ten numbers, however they were nested; an empty list where they are not numbers."""
+    if all(value in (None, []) for value in values):
+        return None
+    try:
+        return np.array(values, float).ravel().tolist()
+    except (TypeError, ValueError):
+        return []
+
+
+def as_text(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+    if pa.types.is_floating(values.type):  # what pandas makes of whole numbers with gaps
+        values = pc.if_else(pc.is_nan(values), None, values)
+    return values.cast(pa.string())
+
+
+def _labels(values: pa.ChunkedArray, class_names: list[str] | None) -> pa.ChunkedArray:
+    if not class_names or len(set(class_names)) < len(class_names):
+        return as_text(values)
+    numbers = values.cast(pa.int64())
+    known = pc.and_(pc.greater_equal(numbers, 0), pc.less(numbers, len(class_names)))
+    return pc.take(pa.array(map(str, class_names), pa.string()), pc.if_else(known, numbers, None))

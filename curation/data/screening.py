@@ -1,0 +1,130 @@
+"""Accept or reject each record of a table, aligning the photos among them."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation import schema
+from curation.data import integrity
+from curation.data.alignment import CROP_SIZE, align
+from curation.data.detection import Detector
+from curation.data.images import OversizedImage, decode
+from curation.data.records import COLUMNS, MAX_RECORD_BYTES, Cause, Record, pending, reject, rejected, with_column
+from curation.data.settings import IngestSettings
+from curation.data.shards import embedding_table
+
+JPEG_QUALITY = 95  # of aligned crops
+
+
+class NeedsDetector(Exception):
+    """A photo was met that only a detector can align. The message describes it."""
+
+
+@dataclass(frozen=True)
+class Screened:
+    accepted: pa.Table  # in a shard's schema
+    rejects: pa.Table
+    counts: dict[str, int]
+
+
+def screen(table: pa.Table, source: str, settings: IngestSettings, detector: Detector | None) -> Screened:
+    extras = [name for name in table.column_names if name not in (*COLUMNS, "embedding")]
+    for name, cause in (("key", Cause.NO_KEY), ("label", Cause.NO_LABEL)):
+        blank = pc.equal(pc.utf8_trim_whitespace(table[name]), "").fill_null(True)
+        table = reject(table, blank, cause, f"the {name} is empty")
+    table = table.append_column("source", pa.repeat(source, len(table)))
+    if "embedding" in table.column_names:
+        table, accepted = _embeddings(table)
+        counts = {}
+    else:
+        table, counts = _images(table, settings, detector)
+        accepted = _rows(table.select(schema.IMAGE_SHARD.names), pending(table))
+    kept = pending(table)
+    for name in extras:
+        accepted = accepted.append_column(name, _rows(table[name], kept))
+
+    rejects = schema.REJECTS.empty_table()
+    if not kept.all():
+        rejects = table.select(schema.REJECTS.names).filter(~kept).cast(schema.REJECTS)
+        rejects = rejects.filter(pc.field("reason") != Cause.METADATA.value)
+    counts["metadata"] = len(table) - len(accepted) - len(rejects)
+    return Screened(accepted.replace_schema_metadata(), rejects, counts)
+
+
+def _rows(values: pa.Table | pa.ChunkedArray, mask: np.ndarray) -> pa.Table | pa.ChunkedArray:
+    return values if mask.all() else values.filter(mask)
+
+
+def _embeddings(table: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The table with its rejects marked, and the shard of the rest."""
+    dimension = int(table.schema.metadata[b"dimension"]) or 1
+    lengths = np.asarray(pc.list_value_length(table["embedding"]).fill_null(0))
+    for length in np.unique(lengths[lengths != dimension]):
+        detail = f"{length} values, where the others have {dimension}" if length else "no values"
+        table = reject(table, lengths == length, Cause.BAD_EMBEDDING, detail)
+    rows = np.flatnonzero(pending(table))
+    whole = _rows(table, pending(table))
+    values = pc.list_flatten(whole["embedding"])
+    vectors = (values if pa.types.is_floating(values.type) else values.cast(pa.float32())).to_numpy()
+    with np.errstate(all="ignore"):
+        shard = embedding_table(whole, vectors.reshape(len(whole), dimension))
+    norm = np.ones(len(table))
+    norm[rows] = shard["norm"]
+    table = reject(table, ~np.isfinite(norm), Cause.BAD_EMBEDDING, "a value is NaN, null or infinite")
+    table = reject(table, norm == 0, Cause.BAD_EMBEDDING, "all values are zero")
+    return table, _rows(shard, pending(table)[rows])
+
+
+def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None) -> tuple[pa.Table, dict[str, int]]:
+    images = table["image"].chunk(0) if table["image"].num_chunks == 1 else table["image"].combine_chunks()
+    table = reject(table, images.is_null(), Cause.MISSING, "the record holds no image")
+    oversized = pc.greater(pc.binary_length(images), MAX_RECORD_BYTES).fill_null(False)
+    table = reject(table, oversized, Cause.TOO_LARGE, f"more than {MAX_RECORD_BYTES:,} bytes")
+    sizes, errors = integrity.measure(images, pending(table))
+    changes = {
+        row: rejected(Cause.TOO_LARGE if isinstance(error, OversizedImage) else Cause.UNREADABLE, str(error))
+        for row, error in errors.items()
+    }
+
+    width, height = sizes.T
+    crop = width == height
+    if settings.align != "never":
+        # Small squares count as crops only in a source that has no photos.
+        crop &= (settings.align == "auto") & ((width == CROP_SIZE) if detector else (width <= CROP_SIZE))
+        if "landmarks" in table.column_names:
+            crop &= np.asarray(table["landmarks"].is_null())
+    for row in np.flatnonzero((width > 0) & ~crop).tolist():
+        size = f"{width[row]} x {height[row]} pixels"
+        if settings.align == "never":
+            changes[row] = rejected(Cause.NOT_ALIGNED, f"{size} is not square, and ingest.align is never")
+        else:
+            changes[row] = _aligned(table.slice(row, 1).to_pylist()[0], size, detector)
+
+    for name in ("image", "reason", "detail"):
+        if values := {row: change[name] for row, change in sorted(changes.items()) if name in change}:
+            before = table[name] if name in table.column_names else pa.nulls(len(table), COLUMNS[name])
+            changed = pa.array(np.isin(np.arange(len(table)), list(values)))
+            table = with_column(
+                table, name, pc.replace_with_mask(before, changed, pa.array(values.values(), COLUMNS[name]))
+            )
+    aligned = sum("image" in change for change in changes.values())
+    return table, {"aligned": aligned, "other_size": int((crop & (width > 0) & (width != CROP_SIZE)).sum())}
+
+
+def _aligned(record: Record, size: str, detector: Detector | None) -> Record:
+    photo = decode(record["image"])
+    if (landmarks := record.get("landmarks")) is None:
+        if detector is None:
+            raise NeedsDetector(f"{record['key']} ({size})")
+        if (landmarks := detector.landmarks(photo, record.get("box"))) is None:
+            return rejected(Cause.NO_FACE, f"no face found in {size}")
+    try:
+        crop = align(photo, landmarks)
+    except ValueError as error:
+        return rejected(Cause.BAD_LANDMARKS, str(error))
+    encoded = io.BytesIO()
+    crop.save(encoded, "JPEG", quality=JPEG_QUALITY, subsampling=0, comment=b"")
+    return {"image": encoded.getvalue()}

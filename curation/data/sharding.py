@@ -1,0 +1,115 @@
+"""Parts into the store.
+
+A shard is named after its content, so the same records give the same manifest on any machine. A receipt is named after
+the inputs and settings that were read, and lists the shards that came of them: work that has one is skipped.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from curation import schema, storage
+from curation.data.detection import Detector
+from curation.data.records import BATCH_BYTES, Part
+from curation.data.screening import NeedsDetector, screen
+from curation.data.settings import IngestSettings
+from curation.data.shards import Shard
+from curation.errors import CurationError
+
+ROW_GROUP_IMAGES = 128  # training reads row groups in shuffled order
+
+
+@dataclass
+class Receipt:
+    shards: list[Shard] = field(default_factory=list)
+    rejects: list[Shard] = field(default_factory=list)
+    contents: list[str] = field(default_factory=list)  # "images", or "embeddings of D values"
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Receipt") -> None:
+        self.shards += other.shards
+        self.rejects += other.rejects
+        self.contents = sorted({*self.contents, *other.contents})
+        self.counts.update(other.counts)
+
+    def save(self, store: str, key: str) -> None:
+        listed = {name: [asdict(shard) for shard in getattr(self, name)] for name in ("shards", "rejects")}
+        schema.write_json(f"{store}/receipts/{key}.json", {**vars(self), **listed})
+
+    @classmethod
+    def find(cls, store: str, key: str) -> "Receipt | None":
+        """The receipt of finished work, if all that it lists is still there."""
+        if not storage.exists(location := f"{store}/receipts/{key}.json"):
+            return None
+        saved = schema.read_json(location)
+        shards, rejects = ([Shard(**shard) for shard in saved[name]] for name in ("shards", "rejects"))
+        if all(storage.exists(f"{store}/{shard.name}") for shard in shards + rejects):
+            return cls(shards, rejects, saved["contents"], Counter(saved["counts"]))
+        return None
+
+
+def put(store: str, table: pa.Table) -> Shard:
+    """Write accepted rows or rejects to the store."""
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata(schema.stamped(table.schema).metadata),
+        buffer,
+        row_group_size=ROW_GROUP_IMAGES if "image" in table.column_names else None,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+    )
+    content = buffer.getvalue()
+    shard = Shard(f"ingest/{hashlib.sha256(content).hexdigest()[:20]}.parquet", len(table))
+    with storage.atomic_write(f"{store}/{shard.name}") as file:
+        file.write(content)
+    return shard
+
+
+def read_rejects(store: str, shards: Iterable[Shard]) -> pa.Table:
+    return pa.concat_tables([schema.REJECTS.empty_table(), *(schema.read_table(f"{store}/{s.name}") for s in shards)])
+
+
+class Sharder:
+    """The worker: called with a part and its receipt's key. Errors are returned, for the driver to raise."""
+
+    def __init__(self, store: str, source: str, settings: IngestSettings, detector: bytes | None) -> None:
+        self.store, self.source, self.settings = store, source, settings
+        self.detector = Detector(detector, settings.detector) if detector is not None else None
+
+    def __call__(self, job: tuple[str, Part]) -> tuple[str, Receipt | Exception]:
+        key, part = job
+        try:
+            receipt = self._ingest(part)
+        except (NeedsDetector, CurationError) as error:
+            return key, error
+        receipt.save(self.store, key)
+        return key, receipt
+
+    def _ingest(self, part: Part) -> Receipt:
+        receipt = Receipt()
+        held: list[pa.Table] = []
+
+        def flush() -> None:
+            table = pa.concat_tables(held, promote_options="default")
+            held.clear()
+            is_images = "image" in table.column_names
+            content = "images" if is_images else f"embeddings of {table['embedding'].type.list_size} values"
+            receipt.add(Receipt([put(self.store, table)], contents=[content]))
+
+        for table in part.read():
+            screened = screen(table, self.source, self.settings, self.detector)
+            receipt.counts.update(screened.counts, records=len(table))
+            if len(screened.rejects):
+                receipt.rejects.append(put(self.store, screened.rejects))
+            if len(screened.accepted):
+                held.append(screened.accepted)
+            if 2 * sum(map(len, held)) > self.settings.shard_rows or sum(t.nbytes for t in held) > BATCH_BYTES:
+                flush()
+        if held:
+            flush()
+        return receipt

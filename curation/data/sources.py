@@ -1,0 +1,127 @@
+"""From the paths that a user gives to named sources, each with its format."""
+
+import hashlib
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from curation import storage
+from curation.data.files import Source, is_hidden, printable, suffix
+from curation.data.formats import folder, parquet
+from curation.data.records import Format
+from curation.data.settings import IngestSettings
+from curation.data.tree import is_image
+from curation.errors import CurationError
+
+# By extension. In a folder that holds several of these, the earliest is the data.
+FORMATS: dict[str, Format] = {
+    "parquet": parquet,
+    "pq": parquet,
+}
+SPREAD_OVER_FILES = (parquet,)
+
+
+def real_path(location: storage.Location) -> str:
+    """One spelling for each place."""
+    if "://" in str(location) and not str(location).startswith("file://"):
+        return storage.resolve(location)[1].rstrip("/")
+    return os.path.realpath(storage.resolve(_expanded(location))[1])
+
+
+def _expanded(location: storage.Location) -> str:
+    return str(location) if "://" in str(location) else os.path.normpath(Path(location).expanduser().absolute())
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CurationError(f"Cannot read {what}: {error}") from error
+
+
+def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()) -> list[tuple[Source, Format]]:
+    """A source is named after its file or folder; a later one of the same name gets its parent folders as well.
+
+    The folders of `exclude` are not data, though they may lie inside a source.
+    """
+    if not locations:
+        raise CurationError("No source is given: name a folder or a file of faces.")
+    excluded = frozenset(map(real_path, exclude))
+    found: list[tuple[Source, Format]] = []
+    for number, location in enumerate(locations):
+        real = PurePosixPath(real_path(location))
+        if str(real) in excluded:
+            raise CurationError(f"{location} is both a source and the output folder or store: write elsewhere.")
+        for other in locations[:number]:
+            if real.is_relative_to(real_path(other)) or PurePosixPath(real_path(other)).is_relative_to(real):
+                raise CurationError(f"The sources {other} and {location} overlap, so images would count twice.")
+        with reading(location):
+            filesystem, path = storage.resolve(_expanded(location))
+            if not filesystem.exists(path):
+                raise CurationError(f"{location} does not exist.")
+            steps = printable(path).strip("/").split("/")
+            names = ["/".join(steps[-count:]) for count in range(1, len(steps) + 1)] + [f"{steps[-1]}~{number + 1}"]
+            name = next(name for name in names if all(name != source.name for source, _ in found))
+            if filesystem.isdir(path):
+                found.append(_in_folder(Source(name, filesystem, path.rstrip("/"), excluded=excluded)))
+            else:
+                found.append(_as_files(Source(name, filesystem, posixpath.dirname(path), (posixpath.basename(path),))))
+    return found
+
+
+def _extension(name: str) -> str:
+    return suffix(name)
+
+
+def _as_files(source: Source) -> tuple[Source, Format]:
+    if (found := FORMATS.get(_extension(source.members[0]))) is None:
+        raise CurationError(f"{source} is in no known format: give a folder, or one of .{', .'.join(FORMATS)}.")
+    if len(source.members) > 1 and found not in SPREAD_OVER_FILES:
+        raise CurationError(f"{source} holds {', '.join(source.members[:5])}: name the file or files to read.")
+    return source, found
+
+
+def _in_folder(source: Source) -> tuple[Source, Format]:
+    """Images in two folders or more are identity folders. Otherwise the data is in files of another format."""
+    image_folders = set()
+    holders = defaultdict(list)
+    for file in source.walk():
+        if is_image(file.name):
+            image_folders.add(posixpath.dirname(file.name))
+            if len(image_folders - {""}) > 1:
+                return source, folder
+        elif not is_hidden(file.name):
+            holders[_extension(file.name)].append(file.name)
+    for extension in FORMATS:
+        if extension in holders and extension != "txt":
+            return _as_files(replace(source, members=tuple(holders[extension])))
+    return source, folder
+
+
+def signature(source: Source, found: Format, settings: IngestSettings) -> str:
+    """A digest of the names, sizes and times of a source's files."""
+    content = hashlib.sha256()
+    with reading(source):
+        for name, size, stamp in found.files(source, settings):
+            content.update(f"{name}\0{size}\0{stamp}\0".encode(errors="surrogateescape"))
+    return content.hexdigest()
+
+
+def detector_stamp(settings: IngestSettings) -> str | None:
+    """The digest of a detector that is a local file."""
+    path = Path(settings.detector).expanduser()
+    return storage.file_digest(path) if path.is_file() else None
+
+
+def fingerprint(
+    sources: Sequence[str], exclude: Iterable[storage.Location] = (), settings: IngestSettings | None = None
+) -> str:
+    """Changes when a raw file changes. Reads no image."""
+    settings = settings or IngestSettings()
+    signatures = [(source.name, signature(source, found, settings)) for source, found in recognise(sources, exclude)]
+    return storage.digest(signatures, detector_stamp(settings))

@@ -1,0 +1,148 @@
+"""Read the sources once: accepted records go to shards, and every other one gets a row with its reason."""
+
+from collections import Counter
+from dataclasses import asdict
+from functools import partial
+
+import pyarrow as pa
+
+from curation import cluster, schema, storage
+from curation.data import repeats, sources
+from curation.data.alignment import CROP_SIZE
+from curation.data.detection import Detector
+from curation.data.files import Source
+from curation.data.records import Format, Part
+from curation.data.screening import NeedsDetector
+from curation.data.sharding import Receipt, Sharder, read_rejects
+from curation.data.shards import Manifest
+from curation.errors import CurationError
+from curation.progress import console, progress
+from curation.stages.run import Run
+
+REVISION = 1  # raise it when the same input would give other shards
+MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
+
+
+def run(run: Run) -> None:
+    built, rejected, counts = _ingest(run)
+    schema.write_table(run.folder("ingest") / "rejects.parquet", rejected)
+    schema.write_json(run.folder("ingest") / "counts.json", {"sources": counts})
+    built.save(run.folder("ingest") / "manifest.json")
+
+
+def manifest(run: Run) -> Manifest:
+    """The accepted records. Shards that are gone from the store are made again."""
+    saved = Manifest.load(run.folder("ingest") / "manifest.json", run.store)
+    if not saved.is_whole():
+        console.print(f"Shards are gone from {run.store}: reading the sources again.")
+        _ingest(run)
+        if not saved.is_whole():
+            raise CurationError(
+                f"Shards are gone from {run.store}, and the sources have changed since they were made: "
+                "run again from the ingest stage (`curation clean`, or `dvc repro`)."
+            )
+    return saved
+
+
+def rejects(run: Run) -> pa.Table:
+    return schema.read_table(run.folder("ingest") / "rejects.parquet")
+
+
+def _ingest(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
+    whole = Receipt()
+    counts = {}
+    for source, found in sources.recognise(run.config.sources, (run.out, run.store)):
+        receipt = _ingest_source(run, source, found)
+        counts[source.name] = _account(source, receipt, read_rejects(run.store, receipt.rejects))
+        whole.add(receipt)
+        if len(whole.contents) > 1:
+            raise CurationError(f"With {source}, the sources mix {' and '.join(whole.contents)}: all must be alike.")
+    built = Manifest(run.store, "images" if whole.contents == ["images"] else "embeddings", tuple(whole.shards))
+    return built, read_rejects(run.store, whole.rejects), counts
+
+
+def _ingest_source(run: Run, source: Source, found: Format) -> Receipt:
+    settings = run.config.ingest
+    origin = (REVISION, source.name, source.folder, asdict(settings))
+    detector_file = sources.detector_stamp(settings)
+    key = storage.digest(origin, detector_file, sources.signature(source, found, settings))
+    if receipt := Receipt.find(run.store, key):
+        return receipt
+    with sources.reading(source):
+        parts = list(found.parts(source, settings))
+    try:
+        receipt = _ingest_parts(run, source, parts, origin, None)
+    except NeedsDetector as photo:
+        receipt = _ingest_parts(run, source, parts, (origin, detector_file), _detector(run, source, str(photo)))
+    receipt = repeats.settle(run.store, receipt)
+    receipt.save(run.store, key)
+    return receipt
+
+
+def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, detector: bytes | None) -> Receipt:
+    keys = [storage.digest(origin, part.inputs) for part in parts]
+    done = {key: receipt for key in keys if (receipt := Receipt.find(run.store, key))}
+    jobs = [(key, part) for key, part in zip(keys, parts, strict=True) if key not in done]
+    if jobs:
+        worker = partial(Sharder, run.store, source.name, run.config.ingest, detector)
+        large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
+        with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
+            for key, result in cluster.map_shards(worker, jobs, run.config.runtime, large=large):
+                if isinstance(result, Exception):
+                    raise result
+                done[key] = result
+                advance(1)
+    whole = Receipt()
+    for key in keys:
+        whole.add(done[key])
+    return whole
+
+
+def _detector(run: Run, source: Source, photo: str) -> bytes:
+    from curation.models.loading import locate  # imports torch
+
+    spec = run.config.ingest.detector
+    try:
+        model = locate(spec).read_bytes()
+        Detector(model, spec)
+    except (CurationError, OSError) as error:
+        raise CurationError(
+            f"{source} holds photos that are not aligned {CROP_SIZE} x {CROP_SIZE} crops, such as {photo}, and there "
+            f"is no way to align them. {error}\nSet ingest.detector to a YuNet .onnx file, or give landmarks in a "
+            "list. If the square images are aligned already, set ingest.align=never."
+        ) from error
+    return model
+
+
+def _account(source: Source, receipt: Receipt, rejected: pa.Table) -> dict[str, int]:
+    """Say what became of a source's records, and stop if most are unusable."""
+    accepted = sum(shard.rows for shard in receipt.shards)
+    reasons = Counter(rejected["reason"].to_pylist()).most_common()
+    why = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
+    if len(rejected) > accepted:
+        [first] = rejected.slice(rejected["reason"].index(reasons[0][0]).as_py(), 1).to_pylist()
+        raise CurationError(
+            f"Most of {source} cannot be used: {len(rejected):,} of {accepted + len(rejected):,} records ({why}). "
+            f"For example, {first['key']}: {first['detail']}."
+        )
+    if not accepted:
+        raise CurationError(f"{source} holds no images or embeddings.")
+    records, metadata, aligned, other_size = (
+        receipt.counts[n] for n in ("records", "metadata", "aligned", "other_size")
+    )
+    console.print(
+        f"{source.name}: {records:,} records = {accepted:,} accepted{f' ({aligned:,} aligned)' if aligned else ''}"
+        f" + {len(rejected):,} rejected{f' ({why})' if why else ''} + {metadata:,} metadata"
+    )
+    if other_size:
+        console.print(
+            f"{source.name}: {other_size:,} square images are not {CROP_SIZE} pixels wide, and were taken as aligned "
+            "crops. If they are not, set ingest.align=always."
+        )
+    return {
+        "records": records,
+        "accepted": accepted,
+        "rejected": len(rejected),
+        "metadata": metadata,
+        "aligned": aligned,
+    }
