@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class EvaluateSettings:
     pairs: str | None = None  # the benchmark: a pairs file, a .bin pack, an IJB folder, or a probe and gallery folder
     images: str | None = None  # the folder of aligned crops that a pairs file refers to
+    baseline: bool = False  # also train on the original labels, and score both models
 
     def __post_init__(self) -> None:
         if self.images and not self.pairs:
