@@ -1,18 +1,50 @@
 """Settings of the training loop."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+from curation.heads.settings import HeadName, HeadSettings, LossName, require
+
+BackboneName = Literal["auto", "small", "mobilefacenet", "ir18", "ir34", "ir50", "ir100"]
 
 
 @dataclass(frozen=True)
-class TrainSettings:
-    loss: str = "adaface"
-    head: str = "plain"
-    backbone: str = "auto"
-    steps: int | None = None
+class TrainSettings(HeadSettings):
+    """What is `auto` or left empty is chosen from the size of the set, and written to training.json."""
+
+    backbone: BackboneName = "auto"
+    start_from: str | None = None  # a model whose network and weights training starts from, in place of a backbone
+    freeze_batch_norm: bool = False  # keep the running statistics, and use them in training
+    min_images: int = 2  # labels with fewer images are left out
+    epochs: int | None = None
+    steps: int | None = None  # if given, `epochs` is not used
+    batch_size: int | None = None  # over all workers
+    learning_rate: float | None = None  # the peak
+    warmup_share: float = 0.1  # of the steps
+    decay_shares: tuple[float, ...] = ()  # divide the rate by 10 at these shares of the steps; with none, cosine decay
+    momentum: float = 0.9
+    weight_decay: float = 5e-4
+    max_gradient_norm: float | None = 5.0  # of the backbone
+    augment: Literal["none", "mirror", "adaface"] = "adaface"  # `adaface` includes the mirror
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    seed: int = 0
+    checkpoint_steps: int | None = None  # steps between checkpoints
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("min_images", "epochs", "steps", "checkpoint_steps"):
+            require(getattr(self, name) is None or getattr(self, name) >= 1, f"{name} must be at least 1")
+        for name in ("learning_rate", "max_gradient_norm"):
+            require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be positive")
+        require(self.batch_size is None or self.batch_size >= 2, "batch_size must be at least 2")
+        shares = (self.warmup_share, *self.decay_shares)
+        require(all(0 <= share <= 1 for share in shares), "warmup_share and decay_shares must be from 0 to 1")
+        require(0 <= self.momentum < 1, "momentum must be from 0 to below 1")
+        require(self.weight_decay >= 0 and self.seed >= 0, "weight_decay and seed must be 0 or more")
 
 
 @dataclass(frozen=True)
 class TeacherSettings(TrainSettings):
-    model: str | None = None
-    loss: str = "arcface"
-    head: str = "esl"
+    model: str | None = None  # a face model to use as it is; with none, one is trained on the noisy labels
+    loss: LossName = "arcface"
+    head: HeadName = "esl"

@@ -1,0 +1,172 @@
+"""The plain, sub-center, SKH and ESL heads: one table of centers, sharded over workers by label (Partial FC)."""
+
+import math
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim.sgd import sgd
+
+from curation.heads.margins import build_margin
+from curation.heads.settings import HeadSettings
+from curation.heads.softmax import Negatives, margin_losses
+from curation.heads.team import Team
+
+START_DEVIATION = 0.01
+
+
+@dataclass(frozen=True)
+class Centers:
+    """The whole table, on the CPU: S rows, sorted by label."""
+
+    vectors: Tensor  # S x D
+    velocity: Tensor  # S x D: the momentum of SGD
+    labels: Tensor
+    ids: Tensor  # names that last while ESL adds and removes rows
+    ignore_above: Tensor  # ESL's μ + λ1·σ, or infinity
+
+    @classmethod
+    def of(cls, vectors: Tensor, labels: Tensor, first_id: int = 0) -> "Centers":
+        ids = torch.arange(first_id, first_id + len(labels))
+        return cls(vectors, torch.zeros_like(vectors), labels, ids, torch.full_like(vectors[:, 0], math.inf))
+
+    @classmethod
+    def random(cls, classes: int, dimension: int, settings: HeadSettings, seed: int) -> "Centers":
+        labels = torch.arange(classes).repeat_interleave(1 if settings.head == "plain" else settings.subcenters)
+        generator = torch.Generator().manual_seed(seed)
+        return cls.of(torch.empty(len(labels), dimension).normal_(0, START_DEVIATION, generator=generator), labels)
+
+    def columns(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def take(self, rows: Tensor) -> "Centers":
+        return Centers(**{name: column[rows] for name, column in self.columns().items()})
+
+    def extended(self, more: "Centers") -> "Centers":
+        return Centers(**{name: torch.cat([column, getattr(more, name)]) for name, column in self.columns().items()})
+
+
+@dataclass(frozen=True)
+class Verdict:
+    loss: Tensor  # the mean over the whole batch, the same on every worker
+    subcenters: Tensor  # B: the row of the table that each image was assigned to
+    cosines: Tensor  # B: to that row
+
+
+class CenterHead(nn.Module):
+    """Every worker is given the whole batch, and holds the centers of a range of labels.
+
+    plain      one center for each label.
+    subcenter  a label's cosine is the largest of its K, as a target and as a negative (Deng et al. 2020).
+    skh        M separate classifiers; an image's loss is the smallest of its M losses (Liu et al. 2021).
+    esl        the target is the label's nearest sub-center; every other one is a negative, siblings included, unless
+               its cosine is above its `ignore_above` (Ma et al. 2022).
+    """
+
+    def __init__(self, centers: Centers, settings: HeadSettings, team: Team, precision: torch.dtype) -> None:
+        super().__init__()
+        self.settings, self.team, self.precision = settings, team, precision
+        self.margin = build_margin(settings).to(team.device, centers.vectors.dtype)
+        self.hold(centers)
+
+    def hold(self, centers: Centers) -> None:
+        """Take this worker's part of the table."""
+        self.labels, self.ids, self.ignore_above = centers.labels, centers.ids, centers.ignore_above
+        self.classes, self.counts = centers.labels.unique_consecutive(return_counts=True)
+        ends = torch.cat([self.counts.new_zeros(1), self.counts.cumsum(0)])
+        part = self.team.part(len(self.classes))
+        self.own = slice(int(ends[part.start]), int(ends[part.stop]))
+        self.vectors, self.velocity = (
+            table[self.own].detach().to(self.team.device, copy=self.team.size > 1)
+            for table in (centers.vectors, centers.velocity)
+        )
+
+    def gather(self) -> Centers:
+        """The whole table. Every worker must call this."""
+        vectors, velocity = self.team.concatenate(self.vectors), self.team.concatenate(self.velocity)
+        return Centers(vectors, velocity, self.labels, self.ids, self.ignore_above)
+
+    def _sample(self, labels: Tensor, random: np.random.Generator) -> Tensor:
+        """This worker's rows of the batch's labels and of random others. The draw is the same for any team."""
+        priority = torch.from_numpy(random.random(len(self.classes)))
+        priority[torch.searchsorted(self.classes, labels)] = 2
+        wanted = max(math.ceil(self.settings.sample_rate * len(self.classes)), len(labels.unique()))
+        chosen = torch.zeros_like(self.classes, dtype=torch.bool)
+        chosen[priority.topk(wanted, sorted=False).indices] = True
+        return chosen.repeat_interleave(self.counts)[self.own].nonzero()[:, 0]
+
+    def forward(self, features: Tensor, labels: Tensor, random: np.random.Generator) -> Verdict:
+        """B x D raw features and, on the CPU, their labels. The centers' gradient is left in `self.used.grad`."""
+        kind, device = self.settings.head, self.team.device
+        rows = torch.arange(self.own.start, self.own.stop)
+        self.sampled = self._sample(labels, random) if self.settings.sample_rate < 1 else None
+        if self.sampled is not None:
+            rows = rows[self.sampled]
+        self.used = (self.vectors if self.sampled is None else self.vectors[self.sampled]).detach().requires_grad_()
+        table, row_labels = self.used, self.labels[rows]
+        if not len(rows):  # a stand-in that counts for nothing keeps this worker in step with the others
+            rows = torch.zeros(1, dtype=torch.int64)
+            table = torch.cat([table, table.new_ones(1, table.shape[1])])
+
+        first, end = (torch.searchsorted(row_labels, labels, right=right) for right in (False, True))
+        held = (end > first).to(device)
+        siblings = first + torch.arange(max(1, int((end - first).max())))[:, None]
+        picked = siblings.minimum(end - 1).clamp(min=0).to(device)
+        if kind == "skh":
+            picked = picked.expand(self.settings.subcenters, -1)
+        elif len(picked) > 1:
+            closeness = torch.linalg.vecdot(functional.normalize(table.detach()[picked], dim=2), features.detach())
+            picked = picked.gather(0, closeness.argmax(0, keepdim=True))
+
+        width = self.settings.subcenters if kind in ("subcenter", "skh") else 1
+        ignore_above = self.ignore_above[rows].to(device) if kind == "esl" else None
+        if not len(row_labels):
+            ignore_above = table.new_full((1,), -math.inf)
+        rule = Negatives(
+            margin=self.margin,
+            scale=self.settings.scale,
+            width=width,
+            pooled=kind != "skh",
+            own_group=torch.where(held, picked[0] // width, -1),
+            precision=self.precision,
+            ignore_above=ignore_above,
+            zero_above=self.settings.noise_filter_cosine,
+        )
+        losses, cosines = margin_losses(features, table, picked, rule, self.team)
+        loss, plane = losses.min(0, keepdim=True)
+        subcenters = self.team.sum(rows.to(device)[picked.gather(0, plane)[0]] * held)
+        return Verdict(loss.mean(), subcenters, cosines.gather(0, plane)[0])
+
+    @torch.no_grad()
+    def update(self, learning_rate: float, momentum: float, weight_decay: float) -> None:
+        """One step of SGD on the centers that the last batch used. The others, and their momentum, stand still."""
+        velocity = self.velocity if self.sampled is None else self.velocity[self.sampled]
+        descend([self.used], [velocity], learning_rate, momentum, weight_decay)
+        if self.sampled is not None:
+            self.vectors[self.sampled], self.velocity[self.sampled] = self.used, velocity
+
+
+@torch.no_grad()
+def descend(
+    weights: list[Tensor], velocities: list[Tensor], learning_rate: float, momentum: float, weight_decay: float
+) -> None:
+    """One step of SGD, in place, which uses up the gradients."""
+    pairs = [
+        (weight, velocity) for weight, velocity in zip(weights, velocities, strict=True) if weight.grad is not None
+    ]
+    sgd(
+        [weight for weight, _ in pairs],
+        [weight.grad for weight, _ in pairs],  # type: ignore[misc]
+        [velocity if momentum else None for _, velocity in pairs],
+        fused=True,
+        weight_decay=weight_decay,
+        momentum=momentum,
+        lr=learning_rate,
+        dampening=0,
+        nesterov=False,
+        maximize=False,
+    )
+    for weight in weights:
+        weight.grad = None

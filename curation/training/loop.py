@@ -1,0 +1,162 @@
+"""The one training loop: for the teacher, for heads on frozen embeddings and for the retrain, on any team."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from curation.errors import CurationError
+from curation.heads.centers import CenterHead, Centers, descend
+from curation.heads.evolution import Images, Round
+from curation.heads.team import Team
+from curation.models import hardware
+from curation.training.checkpoint import Checkpoint, Position
+from curation.training.loader import Batch, Stream, epoch_order, load
+from curation.training.plan import Plan
+from curation.training.sources import Source
+
+
+def first_checkpoint(
+    network: nn.Module, dimension: int, labels: np.ndarray, plan: Plan, origin: dict[str, Any]
+) -> Checkpoint:
+    """Step 0. `labels` run from 0 without gaps; -1 leaves an image out."""
+    centers = Centers.random(int(labels.max()) + 1, dimension, plan.settings, plan.settings.seed)
+    images, position = Images.unseen(torch.tensor(labels)), Position(next_id=len(centers.ids))
+    return Checkpoint(network.state_dict(), {}, {}, centers, images, position, origin)
+
+
+class Trainer:
+    """Goes on from a checkpoint, whose tensors it takes over. Every worker of the team makes the same calls."""
+
+    def __init__(self, network: nn.Module, source: Source, plan: Plan, start: Checkpoint, team: Team) -> None:
+        self.source, self.plan, self.settings, self.team = source, plan, plan.settings, team
+        if plan.batch_size < 2 * team.size:
+            raise CurationError(
+                f"A batch of {plan.batch_size} leaves under 2 images for each of {team.size} workers: "
+                "raise batch_size, or lower runtime.workers."
+            )
+        precision = hardware.choose_precision(team.device, self.settings.precision)
+        self.precision = torch.float32 if precision == torch.float16 else precision  # which would need loss scaling
+        network.load_state_dict(start.network)
+        self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self.velocity = {name: torch.zeros_like(weight) for name, weight in self.weights.items()}
+        for name, velocity in start.velocity.items():
+            self.velocity[name].copy_(velocity)
+        shared = team.size > 1 and self.weights
+        self.replica = DistributedDataParallel(network, broadcast_buffers=False) if shared else network
+        self.head = CenterHead(start.centers, self.settings, team, self.precision)
+        if start.head:
+            self.head.load_state_dict(start.head)
+        self.images, self.position, self.origin = start.images, start.position, start.origin
+
+    def checkpoint(self) -> Checkpoint:
+        """A view of the state, good until the next step."""
+        network, head, centers = self.network.state_dict(), self.head.state_dict(), self.head.gather()
+        return Checkpoint(network, self.velocity, head, centers, self.images, self.position, self.origin)
+
+    def run(self, after_step: Callable[[], None] = lambda: None) -> None:
+        """Train to the plan's last step. In `after_step`, the state is fit to be saved."""
+        at, seed = self.position, self.settings.seed
+        with torch.random.fork_rng([self.team.device] if self.team.device.type == "cuda" else []):
+            while at.step < self.plan.steps:
+                self._set_training()
+                rows = np.flatnonzero(self.images.labels.numpy() >= 0)
+                order = epoch_order(rows, self.plan.batch_size, seed, at.epoch)
+                remaining = order[: at.batch + self.plan.steps - at.step]
+                with closing(load(self.source, remaining, self.team, at.batch, (seed, at.epoch))) as batches:
+                    for batch in batches:
+                        self._step(batch)
+                        if at.batch == len(order) or at.step == self.plan.steps:
+                            self._evolve()
+                            at.epoch, at.batch = at.epoch + 1, 0
+                        after_step()
+
+    def _set_training(self) -> None:
+        for module in self.network.train().modules():
+            if self.settings.freeze_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+
+    def _step(self, batch: Batch) -> None:
+        at, settings, team = self.position, self.settings, self.team
+        random = np.random.default_rng((settings.seed, Stream.STEP, at.step))
+        torch.manual_seed(int(random.integers(1 << 62)) + team.rank)  # for dropout
+        with hardware.autocast(team.device, self.precision):
+            own = self.replica(batch.inputs).float()
+        features = team.join(own.detach(), len(batch.rows)).requires_grad_()
+        verdict = self.head(features, self.images.labels[batch.rows], random)
+        verdict.loss.backward()
+        assert features.grad is not None
+        # Each worker has the gradient that came through its own centers, and the replicas' gradients are averaged.
+        gradient = team.sum(features.grad)
+        if own.requires_grad:
+            own.backward(gradient[team.part(len(features))] * team.size)
+        norm = nn.utils.clip_grad_norm_(
+            list(self.weights.values()) or [features], settings.max_gradient_norm or math.inf
+        )
+        loss = verdict.loss.item()
+        if not math.isfinite(loss + norm.item()):
+            raise CurationError(
+                f"Training stopped before the update of step {at.step + 1}: the loss is {loss:g} and the gradient's "
+                f"norm {norm.item():g}. Lower learning_rate (its peak is {self.plan.peak_rate:g})."
+            )
+        rate = self.plan.learning_rate(at.step)
+        descend(
+            list(self.weights.values()), list(self.velocity.values()), rate, settings.momentum, settings.weight_decay
+        )
+        self.head.update(rate, settings.momentum, settings.weight_decay)
+        # NumPy, since with a repeated row it always keeps the last value.
+        self.images.subcenters.numpy()[batch.rows] = verdict.subcenters.cpu().numpy()
+        self.images.cosines.numpy()[batch.rows] = cosines = verdict.cosines.cpu().numpy()
+        at.step, at.batch = at.step + 1, at.batch + 1
+        self._log(loss, float(cosines.mean()), rate)
+
+    def _log(self, loss: float, cosine: float, rate: float) -> None:
+        at = self.position
+        at.sums = [total + value for total, value in zip(at.sums, (1, loss, cosine), strict=True)]
+        if at.step % self.plan.log_steps == 0 or at.step == self.plan.steps:
+            steps, loss, cosine = at.sums
+            point = {"step": at.step, "loss": loss / steps, "target_cosine": cosine / steps, "learning_rate": rate}
+            sizes = {"subcenters": len(self.head.labels), "images": int((self.images.labels >= 0).sum())}
+            at.curves.append({**point, "epoch": at.epoch, **sizes})
+            at.sums = [0.0, 0.0, 0.0]
+
+    @torch.no_grad()
+    def embed(self, rows: Tensor) -> Tensor:
+        """The features of some images, not augmented, under the first worker's batch-norm statistics."""
+        self.network.eval()
+        for buffer in self.network.buffers():
+            self.team.follow_first(buffer)
+        size = self.plan.batch_size
+        features = []
+        for batch in load(self.source, np.resize(rows.numpy(), (-(-len(rows) // size), size)), self.team):
+            with hardware.autocast(self.team.device, self.precision):
+                own = self.network(batch.inputs).float()
+            features.append(self.team.join(own, size).cpu())
+        return torch.cat(features)[: len(rows)]
+
+    def _evolve(self) -> None:
+        at, esl = self.position, self.settings.esl
+        if self.settings.head != "esl" or at.step < esl.start_share * self.plan.steps:
+            return
+        if ((self.images.labels >= 0) & (self.images.subcenters < 0)).any():  # the run is shorter than an epoch
+            return
+        changes = Round(self.head.gather(), self.images, esl, at.next_id)
+        if changes.is_premature():
+            return
+        if esl.produce and at.step < self.plan.steps:  # a sub-center made now would never be trained or tested
+            changes.produce(self.embed)
+        if esl.drop:
+            changes.drop()
+        if esl.merge:
+            changes.merge(self.team)
+        centers, self.images = changes.finish()
+        self.head.hold(centers)
+        at.next_id = changes.next_id
+        at.events += [{"round": at.epoch, "step": at.step, **asdict(event)} for event in changes.events]
