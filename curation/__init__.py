@@ -1,1 +1,19 @@
-"""Clean face-recognition training sets."""
+"""Clean face-recognition training sets: `curation.clean(...)`, and the rest of `curation.api`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from curation.errors import CurationError
+
+if TYPE_CHECKING:
+    from curation.api import clean, embed, evaluate, init, train
+    from curation.results import Results
+
+__all__ = ["CurationError", "Results", "clean", "embed", "evaluate", "init", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the tensor packages load where only PyTorch and NumPy are installed."""
+    if name not in __all__:
+        raise AttributeError(f"module 'curation' has no attribute {name!r}")
+    return getattr(importlib.import_module("curation.results" if name == "Results" else "curation.api"), name)

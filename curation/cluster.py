@@ -6,7 +6,7 @@ import pickle
 import secrets
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +71,18 @@ def plan_pool(resources: Resources, runtime: RuntimeSettings, gpu: bool) -> Pool
 
 
 @contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
 def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
     """A Ray that listens on loopback and calls no one.
 
@@ -83,7 +95,7 @@ def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
     }
-    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, patch.dict(os.environ, local_only):
+    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, _environment(local_only):
         import ray
 
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -91,7 +103,7 @@ def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
         # The variable above is read when Ray is imported, which the caller may have done already.
         with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             try:
-                with patch.dict(os.environ, {"HOME": home}):
+                with _environment({"HOME": home}):
                     ray.init("local", num_cpus=runtime.cpus, include_dashboard=False, runtime_env=workers, **_QUIET)
                 yield
             finally:
@@ -119,8 +131,10 @@ def connect(runtime: RuntimeSettings) -> Iterator[Resources]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield _resources()
         return
+    # Ray Data's own actors make Ray's core print a harmless error at every start.
+    log_level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
     with (
-        patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0"}),
+        _environment({"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": log_level}),
         _joined(runtime.address) if runtime.address else _embedded(runtime),
     ):
         yield _resources()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,10 @@ def assign(content: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             target = target[section]
         target[last] = value
     return content
+
+
+def lookup(config: Config, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), config)
 
 
 def validate(content: Mapping[str, Any], origin: str = "The settings") -> Config:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from curation import schema, storage
 
@@ -41,6 +42,21 @@ class Manifest:
 
     def read(self, columns: list[str]) -> pa.Table:
         return pa.concat_tables(self.tables(columns))
+
+    def take(self, rows: np.ndarray, columns: list[str]) -> Iterator[pa.Table]:
+        """The given rows, which must ascend, as one table for each shard that has any."""
+        starts = np.cumsum([0, *(shard.rows for shard in self.shards)])
+        groups = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        for location, start, group in zip(self.locations, starts, groups, strict=False):
+            if len(group):
+                yield schema.read_table(location, columns).take(group - start)
+
+    def join(self, path: Path) -> None:
+        """Write the shards end to end as one file."""
+        with storage.atomic_write(path) as file:
+            with pq.ParquetWriter(file, schema.read_table(self.locations[0]).schema) as writer:
+                for location in self.locations:
+                    writer.write_table(schema.read_table(location))
 
     def save(self, path: Path) -> None:
         """The store's location is left out, so that moving the store invalidates nothing."""

@@ -8,7 +8,7 @@ from curation.config import Config, validate
 from curation.errors import CurationError
 
 PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
-SETTINGS_FILE = "settings.json"
+SETTINGS_FILE = "curation.json"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+FAISS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),gpu,cpu)
+INSTALLED := .venv/installed
+BIN := .venv/bin
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export DVC_NO_ANALYTICS := 1
+
+.PHONY: demo test lint install
+
+demo: demo/truth.parquet | $(INSTALLED)
+	$(BIN)/dvc repro
+	$(BIN)/curation demo score demo outputs
+
+demo/truth.parquet: | $(INSTALLED)
+	$(BIN)/curation demo make demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(FAISS),dev]'
+	touch $@

@@ -1,0 +1,183 @@
+"""What the command line does, as Python functions. `settings` takes any parameter by its dotted name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from curation import config, project, storage
+from curation.errors import CurationError
+from curation.stages import sequence
+from curation.stages.run import SETTINGS_FILE, Run
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
+
+    from curation.results import Results
+
+Name = str | Path
+Inputs = Name | Sequence[Name]
+Settings = Mapping[str, Any] | None
+
+
+def _values(settings: Settings, named: Mapping[str, Any], inputs: Inputs = ()) -> dict[str, Any]:
+    """`settings`, under the named arguments that were given."""
+    values = {**(settings or {}), **{name: value for name, value in named.items() if value is not None}}
+    if sources := [inputs] if isinstance(inputs, Name) else inputs:
+        values["sources"] = [os.fspath(source) for source in sources]
+    if values.get("teacher.model"):
+        values.setdefault("ingest.prefer", "images")
+    return {name: os.fspath(value) if isinstance(value, Path) else value for name, value in values.items()}
+
+
+def _config(values: Mapping[str, Any]) -> config.Config:
+    return config.validate(config.assign({}, values))
+
+
+def _refuse_overwriting(inputs: Sequence[Name | None], outputs: Sequence[Path]) -> None:
+    for name in inputs:
+        for output in outputs:
+            if name and Path(name).expanduser().resolve().is_relative_to(output.resolve()):
+                raise CurationError(f"{name} is an input, and {output} would be written over it: choose another --out.")
+
+
+def _start(values: Mapping[str, Any], out: Name, writes: Sequence[str]) -> Run:
+    """A run whose inputs are there, and are not among the files and folders that it `writes`."""
+    run = Run(settings := _config(values), Path(out).expanduser())
+    if run.out.exists() and not run.out.is_dir():
+        raise CurationError(f"{run.out} is a file: --out names a folder.")
+    if "label_map.parquet" not in writes and run.label_map.exists():
+        raise CurationError(f"{run.out} holds the results of a cleaning run: choose another --out.")
+    files = (settings.teacher.model, settings.teacher.start_from, settings.retrain.start_from, settings.merge.overrides)
+    _refuse_overwriting([*settings.sources, *files], [run.out / name for name in writes])
+    if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
+        raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
+    _check_inputs(settings, run)
+    return run
+
+
+def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
+    """Find a mistyped path now, not after hours of ingest."""
+    from curation.data import sources
+
+    sources.recognise(settings.sources, (run.out, run.store) if run else ())
+    for name in (settings.teacher.model, settings.evaluate.pairs, settings.evaluate.images):
+        if name and "://" not in name and not Path(name).expanduser().exists():
+            raise CurationError(f"{name} does not exist.")
+
+
+def init(
+    folder: Name, data: Inputs, *, model: Name | None = None, preset: str | None = None, settings: Settings = None
+) -> Path:
+    """Start a DVC project in `folder`; `dvc repro` there runs every stage."""
+    values = (project.read_preset(preset) if preset else {}) | _values(settings, {"teacher.model": model}, data)
+    _check_inputs(_config(values))
+    project.create(Path(folder).expanduser(), values)
+    return Path(folder)
+
+
+def clean(
+    data: "Inputs | np.ndarray | pl.DataFrame",
+    out: Name,
+    *,
+    labels: "Sequence[Any] | np.ndarray | None" = None,
+    model: Name | None = None,
+    method: str | None = None,
+    overrides: Name | None = None,
+    settings: Settings = None,
+) -> "Results":
+    """Run ingest to report into `out`.
+
+    `data` is one or more paths, a polars frame with `key`, `label` and `embedding` or `image`, or N x D embeddings with
+    their `labels`, whose keys are then the row numbers.
+    """
+    from curation.results import Results
+
+    named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
+    writes = [*sequence.CLEANING, "label_map.parquet", "events.parquet", "identities.parquet", "review.parquet"]
+    run = _start(_values(settings, named, _as_paths(data, labels, Path(out).expanduser())), out, writes)
+    sequence.run_stages(run, *sequence.CLEANING)
+    run.save()
+    return Results(run.out)
+
+
+def _as_paths(data: Any, labels: Any, out: Path) -> Inputs:
+    """Data in memory is written to a Parquet file in the output folder, which then serves as the source."""
+    if labels is None and isinstance(data, Name | Sequence):
+        return data
+    import numpy as np
+    import polars as pl
+
+    if not isinstance(data, pl.DataFrame):
+        vectors = np.asarray(data)
+        if labels is None or vectors.ndim != 2 or len(labels) != len(vectors):
+            raise CurationError(f"Give N x D embeddings with N labels; the array has shape {vectors.shape}.")
+        data = pl.DataFrame({"key": np.arange(len(vectors)), "label": labels, "embedding": vectors})
+    elif labels is not None:
+        raise CurationError("A frame carries its labels in its `label` column.")
+    with storage.atomic_write(path := out / "in_memory" / "input.parquet") as file:
+        data.write_parquet(file)
+    return path
+
+
+def embed(inputs: Inputs, model: Name, out: Name, *, settings: Settings = None) -> Path:
+    """Write `out/embeddings.parquet`, which `clean` takes as an input, and return its path."""
+    from curation.stages import extract
+
+    stages = ("ingest", "teacher", "extract")
+    run = _start(_values(settings, {"teacher.model": model}, inputs), out, [*stages, "embeddings.parquet"])
+    sequence.run_stages(run, *stages)
+    extract.embeddings(run).join(path := run.out / "embeddings.parquet")
+    return path
+
+
+def train(
+    inputs: Inputs,
+    out: Name,
+    *,
+    label_map: Name | None = None,
+    loss: str | None = None,
+    head: str | None = None,
+    backbone: str | None = None,
+    steps: int | None = None,
+    preset: str | None = None,
+    settings: Settings = None,
+) -> Path:
+    """Train on the label map, or without one on the labels as given. Returns the path of `out/model.onnx`."""
+    named = {"retrain.loss": loss, "retrain.head": head, "retrain.backbone": backbone, "retrain.steps": steps}
+    values = {"ingest.prefer": "images"} | (project.read_preset(preset) if preset else {})
+    if label_map:
+        if not (label_map := Path(label_map).expanduser()).is_file():
+            raise CurationError(f"There is no label map at {label_map}.")
+        if (label_map.parent / SETTINGS_FILE).is_file():  # its run has read the images already
+            cleaning = Run.open(label_map.parent)
+            values |= {f"ingest.{name}": value for name, value in vars(cleaning.config.ingest).items()}
+            values |= {"runtime.store": cleaning.store, "ingest.prefer": "images"}
+    run = _start(values | _values(settings, named, inputs), out, ["ingest", "model.onnx", "checkpoint.safetensors"])
+    sequence.run_stages(run, "ingest")
+    from curation.stages import ingest, labels, train
+
+    manifest = ingest.manifest(run)
+    label = labels.cleaned(manifest, Path(label_map)) if label_map else labels.original(manifest)
+    train.fit(
+        run, run.config.retrain, manifest, label, run.out, labels.describe(Path(label_map)) if label_map else None
+    )
+    return run.out / "model.onnx"
+
+
+def evaluate(
+    model: Name, pairs: Name, *, images: Name | None = None, out: Name | None = None, settings: Settings = None
+) -> dict[str, Any]:
+    """A model's scores on a benchmark, also written to `out` as JSON if that is given."""
+    from curation import schema
+    from curation.stages.evaluate import on_benchmark
+
+    checked = _config(_values(settings, {"evaluate.pairs": pairs, "evaluate.images": images}))
+    if out:
+        _refuse_overwriting([model, pairs], [Path(out)])
+    sequence.limit_threads(checked)
+    metrics = {"benchmark": Path(pairs).name, **on_benchmark(model, checked).metrics}
+    if out:
+        schema.write_json(Path(out).expanduser(), metrics)
+    return metrics

@@ -1,0 +1,169 @@
+"""The `curation` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option, echo
+
+import curation
+from curation.errors import CurationError
+
+app = typer.Typer(
+    help="Clean noisily labelled face-recognition training sets, and retrain on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+MODEL_HELP = "A face model: a file, a folder or hf://owner/name/file."
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Folders or files of labelled faces.")]
+Out = Annotated[Path, Option(help="The folder to write to.")]
+Model = Annotated[str, Option(help=MODEL_HELP)]
+Teacher = Annotated[str | None, Option(help=f"{MODEL_HELP} Without it, one is trained on the noisy labels.")]
+Preset = Annotated[str | None, Option(help="A set of settings: ms1mv0 has the papers' recipes.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="SECTION.NAME=VALUE", help="Set any parameter. May be repeated.")
+]
+
+
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    from curation.config import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    data: Annotated[list[str], Option(help="A folder or file of labelled faces. May be repeated.")],
+    model: Teacher = None,
+    preset: Preset = None,
+    assignments: Assignments = None,
+) -> None:
+    """Start a DVC project; then run `dvc repro` in it."""
+    curation.init(folder, data, model=model, preset=preset, settings=_settings(assignments))
+    echo(f"Settings are in {folder / 'params.yaml'}, and results will be in {folder / 'outputs'}. Next:\n")
+    if not shutil.which("curation"):
+        echo(f'  export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"')
+    echo(f"  cd {shlex.quote(str(folder))}\n  dvc repro")
+
+
+@app.command()
+def clean(
+    inputs: Inputs,
+    out: Out,
+    model: Teacher = None,
+    method: Annotated[str | None, Option(help="esl (the default), esl-published, subcenter or skh.")] = None,
+    overrides: Annotated[Path | None, Option(help="A CSV file of your own verdicts.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Find who is who, and write a label map and a report."""
+    curation.clean(inputs, out, model=model, method=method, overrides=overrides, settings=_settings(assignments))
+    _conclude(out)
+
+
+def _conclude(out: Path) -> None:
+    from curation import schema
+
+    echo(f"\n{schema.read_json(out / 'summary.json')['verdict']}\n")
+    files = {
+        "Label map": "label_map.parquet",
+        "Report": "report.html",
+        "Open questions": "review.parquet",
+        "Model": "retrain/model.onnx",
+        "Scores": "metrics.json",
+    }
+    for title, name in files.items():
+        if (out / name).exists():
+            echo(f"  {title:16}{out / name}")
+
+
+@app.command()
+def embed(inputs: Inputs, model: Model, out: Out, assignments: Assignments = None) -> None:
+    """Write each image's embedding to a Parquet file that `clean` can read."""
+    echo(f"Embeddings: {curation.embed(inputs, model, out, settings=_settings(assignments))}")
+
+
+@app.command()
+def train(
+    inputs: Inputs,
+    out: Out,
+    label_map: Annotated[Path | None, Option(help="From `clean`. Without it, the labels are used as given.")] = None,
+    loss: Annotated[
+        str | None,
+        Option(help="adaface (the default), softmax, sphereface, cosface, arcface, combined or curricularface."),
+    ] = None,
+    head: Annotated[str | None, Option(help="plain (the default), subcenter, skh, esl or url.")] = None,
+    backbone: Annotated[str | None, Option(help="small, mobilefacenet, ir18, ir34, ir50 or ir100.")] = None,
+    steps: Annotated[int | None, Option(help="By default, what suits the size of the set.")] = None,
+    preset: Preset = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train a face model. Its parameters are those of the `retrain` section."""
+    choices: dict[str, Any] = {"loss": loss, "head": head, "backbone": backbone, "steps": steps, "preset": preset}
+    model = curation.train(inputs, out, label_map=label_map, settings=_settings(assignments), **choices)
+    echo(f"Model: {model}\nCurves: {out / 'curves.csv'}")
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    pairs: Annotated[Path, Option(help="A pairs file, a .bin pack, an IJB folder, or a probe and gallery folder.")],
+    out: Annotated[Path, Option(help="The JSON file to write.")] = Path("metrics.json"),
+    images: Annotated[Path | None, Option(help="The folder that a pairs file refers to.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score a face model on a benchmark."""
+    from curation.stages.evaluate import describe
+
+    metrics = curation.evaluate(model, pairs, images=images, out=out, settings=_settings(assignments))
+    echo(f"{describe(metrics)}\nScores: {out}")
+
+
+@app.command()
+def stage(name: Annotated[str, Argument(help="A stage of dvc.yaml.")]) -> None:
+    """Run one stage of the DVC project in this folder, as `dvc repro` does."""
+    from curation import project
+    from curation.stages import sequence
+    from curation.stages.run import PROJECT_OUTPUTS, Run
+
+    if name not in sequence.ALL:
+        raise CurationError(f"There is no stage {name!r}: choose from {', '.join(sequence.ALL)}.")
+    run = Run(project.load_config(Path()), Path(PROJECT_OUTPUTS))
+    sequence.run_stages(run, name)
+    if name == sequence.ALL[-1]:
+        _conclude(run.out)
+
+
+demo = typer.Typer(help="Generated faces with planted noise: a smoke test, not evidence.", no_args_is_help=True)
+app.add_typer(demo, name="demo")
+
+
+@demo.command("make")
+def demo_make(folder: Path, people: int = 100, seed: int = 0) -> None:
+    """Draw faces into FOLDER/faces under noisy labels, and keep the truth beside them."""
+    from curation.stages import demo
+
+    echo(f"Drew {demo.make(folder, people, seed):,} images in {folder / 'faces'}.")
+
+
+@demo.command("score")
+def demo_score(folder: Path, run: Path) -> None:
+    """Compare the label map in RUN with the truth in FOLDER."""
+    from curation.stages import demo
+
+    before, after = demo.score(folder, run)
+    echo(f"Label error: {before:.3f} before, {after:.3f} after. The faces are generated: this is a smoke test.")
+
+
+def main() -> None:
+    try:
+        app()
+    except (CurationError, OSError) as error:
+        echo(f"Error: {error}", err=True)
+        sys.exit(1)

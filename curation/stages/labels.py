@@ -1,0 +1,42 @@
+"""A label for each row of a manifest, as training wants it: int64, and -1 to leave the row out."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curation import schema, storage
+from curation.data.shards import Manifest
+from curation.errors import CurationError
+
+
+def original(manifest: Manifest) -> np.ndarray:
+    """The labels as given. The same name in two sources is two labels."""
+    rows = pl.DataFrame(manifest.read(["source", "label"]))
+    return rows.select(pl.struct("source", "label").rank("dense").cast(pl.Int64) - 1).to_series().to_numpy().copy()
+
+
+def cleaned(manifest: Manifest, label_map: Path) -> np.ndarray:
+    """The labels of a label map, which must have one row for each image."""
+    rows = pl.DataFrame(manifest.read(["source", "key"]))
+    mapped = pl.DataFrame(schema.read_table(label_map, ["source", "key", "label"]))
+    if not mapped["label"].dtype.is_integer():
+        raise CurationError(f"{label_map}: the column `label` must hold integers, not {mapped['label'].dtype}.")
+    # With one source on each side the keys are enough, so the folder may have been renamed since it was cleaned.
+    identifier = ["key"] if rows["source"].n_unique() == mapped["source"].n_unique() == 1 else ["source", "key"]
+    mapped = mapped.select(*identifier, pl.col("label").cast(pl.Int64).fill_null(-1))
+    joined = rows.join(mapped, on=identifier, how="left", maintain_order="left")
+    if (missing := joined.filter(pl.col("label").is_null())).height:
+        raise CurationError(
+            f"{label_map} has no row for {missing.height:,} of the {rows.height:,} images, such as "
+            f"{missing['key'][0]} in {missing['source'][0]}. Clean these sources again."
+        )
+    if joined.height > rows.height:
+        repeated = joined.filter(pl.struct(identifier).is_duplicated())["key"][0]
+        raise CurationError(f"{label_map} has more than one row for {repeated}.")
+    return joined["label"].to_numpy().copy()
+
+
+def describe(label_map: Path) -> str:
+    """How a checkpoint names the label map that it was trained on."""
+    return f"{label_map.name} sha256:{storage.file_digest(label_map)}"

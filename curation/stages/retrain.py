@@ -1,0 +1,53 @@
+"""Train the final model on the label map, keeping some people back if there is no benchmark to score it on."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from curation import schema, storage
+from curation.data.shards import Manifest
+from curation.progress import console
+from curation.stages import ingest, labels, train
+from curation.stages.run import Run
+
+HELD_OUT_SHARE = 0.1
+HELD_OUT_PEOPLE = (4, 1000)  # the fewest that can be scored, and the most that are worth losing
+BASELINE = "original_labels"  # the folder of the model that is trained without cleaning
+
+
+def held_out_file(run: Run) -> Path:
+    return run.folder("retrain") / "held_out.parquet"
+
+
+def choose_held_out(label: np.ndarray) -> np.ndarray:
+    """The rows of about a tenth of the people who have two images or more; none if that would leave too few."""
+    people, images = np.unique(label[label >= 0], return_counts=True)
+    people = people[images >= 2]
+    count = int(np.clip(HELD_OUT_SHARE * len(people), *HELD_OUT_PEOPLE))
+    chosen = np.random.default_rng(0).permutation(people)[: count if len(people) >= 3 * count else 0]
+    return np.flatnonzero(np.isin(label, chosen))
+
+
+def _fit(run: Run, manifest: Manifest) -> None:
+    settings, out = run.config.retrain, run.folder("retrain")
+    label = labels.cleaned(manifest, run.label_map)
+    rows = np.empty(0, np.int64) if run.config.evaluate.pairs else choose_held_out(label)
+    schema.write_table(held_out_file(run), pa.table({"row": rows, "label": label[rows]}))
+    label[rows] = -1
+    train.fit(run, settings, manifest, label, out, labels.describe(run.label_map))
+    if run.config.evaluate.baseline:
+        label = labels.original(manifest)
+        label[rows] = -1
+        train.fit(run, settings, manifest, label, out / BASELINE)
+
+
+def run(run: Run) -> None:
+    manifest = ingest.manifest(run)
+    if manifest.kind == "images":
+        _fit(run, manifest)
+    else:
+        reason = "The input holds embeddings and no images, so there is nothing to train on."
+        console.print(reason)
+        schema.write_json(run.folder("retrain") / "training.json", {"skipped": reason})
+        storage.write_text(run.folder("retrain") / "curves.csv", "step,loss\n")
