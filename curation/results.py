@@ -1,0 +1,70 @@
+"""The outputs of a finished run, as lazy polars frames."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from curation import schema, storage
+from curation.errors import CurationError
+from curation.stages.run import Run
+
+
+class Results:
+    """`folder` is the output folder of `curation clean`, or a DVC project."""
+
+    def __init__(self, folder: str | Path | Run) -> None:
+        self.run = folder if isinstance(folder, Run) else Run.open(Path(folder))
+
+    @property
+    def label_map(self) -> pl.LazyFrame:
+        """A row for each input image: its new label, what was done and why."""
+        return _scan(self.run.label_map)
+
+    @property
+    def events(self) -> pl.LazyFrame:
+        """Each sub-center that was produced, dropped or merged, and each merge that was refused."""
+        return _scan(self.run.events)
+
+    @property
+    def identities(self) -> pl.LazyFrame:
+        """A row for each original label."""
+        return _scan(self.run.identities)
+
+    @property
+    def review(self) -> pl.LazyFrame:
+        """The open questions, most likely fault first."""
+        return _scan(self.run.review)
+
+    @property
+    def rejects(self) -> pl.LazyFrame:
+        """The records that could not be read, with the cause."""
+        return _scan(self.run.folder("ingest") / "rejects.parquet")
+
+    @property
+    def embeddings(self) -> pl.LazyFrame:
+        """`source`, `key`, the original `label`, the unit `embedding` and its former `norm`, for each readable image."""
+        from curation.stages import extract
+
+        return _scan(*extract.embeddings(self.run).locations)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return schema.read_json(self.run.summary)
+
+    @property
+    def report(self) -> Path:
+        return self.run.report
+
+
+def _scan(*locations: storage.Location) -> pl.LazyFrame:
+    """Parquet files that were written together, so that the first speaks for all."""
+    try:
+        with storage.open_read(locations[0]) as file:
+            stamp = (pq.read_schema(file).metadata or {}).get(schema.VERSION_KEY.encode())
+    except (OSError, pa.ArrowInvalid) as error:
+        raise CurationError(f"Cannot read {locations[0]}: {error}") from error
+    schema.check_version(stamp, locations[0])
+    return pl.scan_parquet([str(location) for location in locations], glob=False, hive_partitioning=False)
