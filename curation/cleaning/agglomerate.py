@@ -10,7 +10,7 @@ from curation.cleaning.calibration import Calibration
 
 EDGE = np.dtype([("a", "i4"), ("b", "i4"), ("prior", "f4")])  # prior: log-odds of one person, before the faces
 LINK = np.dtype([("a", "i4"), ("b", "i4"), ("cosine", "f4"), ("log_odds", "f4"), ("step", "i4")])
-SMALL = 8  # a group this many times smaller than another barely moves its center
+SMALL = 8  # a group this many times weaker than another barely moves its center
 
 
 def records(kind: np.dtype, *columns: np.ndarray | float) -> np.ndarray:
@@ -22,8 +22,8 @@ def records(kind: np.dtype, *columns: np.ndarray | float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Graph:
-    sums: np.ndarray  # S x D: the sum of each sub-center's unit vectors
-    counts: np.ndarray  # S
+    sums: np.ndarray  # S x D: the weighted sum of each sub-center's unit vectors
+    strengths: np.ndarray  # S: the sum of their strengths
     edges: np.ndarray  # EDGE: the pairs that may be one person
     calibration: Calibration | None  # None: the priors decide alone, as in the published rules
 
@@ -57,7 +57,7 @@ def weigh(graph: Graph, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.nd
     cosine = dots(graph.sums, a, graph.sums, b) / (length[a] * length[b])
     if graph.calibration is None:
         return cosine, np.zeros(len(a))
-    return cosine, graph.calibration.log_ratio(cosine, graph.counts[a], graph.counts[b])
+    return cosine, graph.calibration.log_ratio(cosine, graph.strengths[a], graph.strengths[b])
 
 
 def agglomerate(
@@ -68,11 +68,11 @@ def agglomerate(
     Recomputing is what stops a chain of look-alikes: its next link is judged against all that has joined so far.
     """
     constraints = constraints or Constraints()
-    real = len(graph.counts)
+    real = len(graph.strengths)
     nodes = nodes or real
     root = components(nodes, constraints.must)
-    counts = np.bincount(root[:real], graph.counts, real)
-    grown = Graph(group_sums(graph.sums, root[:real], real), counts, graph.edges, graph.calibration)
+    strengths = np.bincount(root[:real], graph.strengths, real)
+    grown = Graph(group_sums(graph.sums, root[:real], real), strengths, graph.edges, graph.calibration)
     links = records(LINK, graph.edges["a"], graph.edges["b"], 0, 0, 0)
     prior, changed, joins = graph.edges["prior"], np.ones(real, bool), [links[:0]]
     while True:
@@ -90,11 +90,11 @@ def agglomerate(
         open_ = np.flatnonzero((links["log_odds"] > min_log_odds) & ~np.isin(code, pair_codes(*apart.T)))
         if not len(open_):
             break
-        edge, mover, target = _moves(a[open_], b[open_], links["log_odds"][open_], counts, apart)
+        edge, mover, target = _moves(a[open_], b[open_], links["log_odds"][open_], strengths, apart)
         joins.append(links[open_[edge]])
         receivers, slot = np.unique(target, return_inverse=True)
         grown.sums[receivers] += group_sums(grown.sums[mover], slot, len(receivers))
-        np.add.at(counts, target, counts[mover])
+        np.add.at(strengths, target, strengths[mover])
         parent = np.arange(nodes)
         parent[mover] = target
         root = parent[root]
@@ -106,19 +106,19 @@ def agglomerate(
 
 
 def _moves(
-    a: np.ndarray, b: np.ndarray, log_odds: np.ndarray, counts: np.ndarray, apart: np.ndarray
+    a: np.ndarray, b: np.ndarray, log_odds: np.ndarray, strengths: np.ndarray, apart: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The joins of one step: the edge, the group that moves, and the group that it moves to.
 
     Besides mutual best matches, a far smaller group may join its best match, if no constraint concerns it: a person
     with thousands of stray sub-centers would otherwise take a step for each.
     """
-    best = best_of(np.stack([a, b], 1).ravel(), np.repeat(log_odds, 2), len(counts))
+    best = best_of(np.stack([a, b], 1).ravel(), np.repeat(log_odds, 2), len(strengths))
     mover = np.flatnonzero(best >= 0)
     edge = best[mover] // 2
     target = a[edge] + b[edge] - mover
-    smaller = (counts[mover] < counts[target]) | ((counts[mover] == counts[target]) & (mover > target))
-    stray = (SMALL * counts[mover] <= counts[target]) & ~np.isin(mover, apart)
+    smaller = (strengths[mover] < strengths[target]) | ((strengths[mover] == strengths[target]) & (mover > target))
+    stray = (SMALL * strengths[mover] <= strengths[target]) & ~np.isin(mover, apart)
     moves = smaller & (best[target] // 2 == edge)
     moves |= stray & ~np.isin(target, mover[moves | stray])
     return edge[moves], mover[moves], target[moves]

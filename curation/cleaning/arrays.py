@@ -34,12 +34,15 @@ def dots(left: np.ndarray, a: np.ndarray, right: np.ndarray, b: np.ndarray) -> n
     return result
 
 
-def group_sums(vectors: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+def group_sums(vectors: np.ndarray, group: np.ndarray, groups: int, weight: np.ndarray | None = None) -> np.ndarray:
     """The sum of each group's rows. Rows of group -1 are left out."""
     sums = torch.zeros(groups, vectors.shape[1])
     rows = np.flatnonzero(group >= 0)
     for block in blocks(len(rows), vectors.shape[1]):
-        sums.index_add_(0, torch.from_numpy(group[rows[block]]).long(), take(vectors, rows[block]))
+        part = take(vectors, rows[block])
+        if weight is not None:
+            part *= take(weight, rows[block])[:, None]
+        sums.index_add_(0, torch.from_numpy(group[rows[block]]).long(), part)
     return sums.numpy()
 
 

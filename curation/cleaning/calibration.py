@@ -1,22 +1,29 @@
 """How the teacher scores one person against two, fitted on the set's own noisy labels.
 
-A score is u = atanh(cosine). Different people score as a Gaussian with an exponential tail of look-alikes, one
-person as a Student t. Both follow the sizes of the two groups whose means are compared.
+A score is u = atanh(cosine). Two people score as a Gaussian with an exponential tail of look-alikes, one person as a
+Student t. Each image has a strength κ, its ratio of signal to noise, which follows the feature norm as far as the data
+says that it does. Strengths add up in a group, whose mean then has cosine r = √(κ / (1 + κ)) to the person's true
+center; two groups of one person are expected at the product of their r.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from curation.cleaning.arrays import sigmoid
+from curation.cleaning.arrays import logit, sigmoid
 
 TAIL_START, TAIL_MASS = 1.88, 0.03  # look-alikes take over at the 97th percentile of the Gaussian
-DEGREES = 5  # of freedom of the Student t, for each image of the smaller group
-K = dict(tail=0.55, widen=0.25, df=5, sig=1.0)
+DEGREES = 5  # of freedom of the Student t
+LOG_ROOT_TWO_PI = 0.919
+K = dict(tail=0.6, df=10, sig=0.0, mono=0, dfk=1, slope=1, sigm=1.0)
 
 
 def score(cosine: np.ndarray) -> np.ndarray:
     return np.arctanh(np.clip(cosine, -0.99999, 0.99999))
+
+
+def reliability(strength: np.ndarray) -> np.ndarray:
+    return np.sqrt(strength / (1 + strength))
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,9 @@ class Calibration:
     genuine_mean: float
     genuine_spread: float
     genuine_share: float  # of the pairs under one label
-    duplicate_cosine: float = 1.0  # above it, two images are one photo
+    quality_slope: float = 0  # what the score gains for each standard deviation of an image's log norm
+    widening: float = 0  # the power by which the impostors' spread follows the expected cosine
+    duplicate_cosine: float = 1  # above it, two images are one photo
 
     @property
     def separation(self) -> float:
@@ -37,51 +46,73 @@ class Calibration:
     @property
     def core_cosine(self) -> float:
         """A cosine that two people seldom reach, and one person usually does."""
-        return float(np.tanh(min(self.genuine_mean, self.impostor_mean + 3.5 * self.impostor_spread)))
+        return float(np.tanh(min(self.genuine_mean, self.impostor_mean + K.get("core", 3.5) * self.impostor_spread)))
 
-    def log_ratio(self, cosine: np.ndarray, a: np.ndarray | int = 1, b: np.ndarray | int = 1) -> np.ndarray:
-        """log p(cosine | one person) − log p(cosine | two), for the means of groups of a and b images."""
-        rho = np.tanh(self.genuine_mean)
-        expected = rho * np.sqrt(a / (1 + (a - 1) * rho) * b / (1 + (b - 1) * rho))
-        mean = self.impostor_mean * expected / rho
-        spread = self.impostor_spread * (expected / rho) ** K["widen"]
+    def strength(self, quality: np.ndarray) -> np.ndarray:
+        cosine = np.tanh(
+            np.maximum(self.genuine_mean + 2 * self.quality_slope * quality, self.genuine_mean / K.get("floor", 5))
+        )
+        return cosine / (1 - cosine)
+
+    def gain(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The cosine expected of one person's groups of strengths a and b, over that of two usual images."""
+        return reliability(a) * reliability(b) / np.tanh(self.genuine_mean)
+
+    def log_ratio(self, cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """log p(cosine | one person) − log p(cosine | two), for the means of groups of strengths a and b."""
+        usual, gain = np.tanh(self.genuine_mean), self.gain(a, b)
+        mean, spread = self.impostor_mean * gain, self.impostor_spread * np.maximum(gain, 1) ** self.widening
         u = np.maximum(score(cosine), mean)
         z = (u - mean) / spread
         tail = np.log(TAIL_MASS / K["tail"]) - (z - TAIL_START) / K["tail"]
-        impostor = np.where(z < TAIL_START, -(z**2) / 2 - 0.919, tail) - np.log(spread)
-        degrees = K["df"] * np.minimum(a, b)
-        t = (u - score(expected)) / self.genuine_spread
-        genuine = -(degrees + 1) / 2 * np.log1p(t**2 / degrees) - 0.919 - 0.25 / degrees - np.log(self.genuine_spread)
+        impostor = np.where(z < TAIL_START, -(z**2) / 2 - LOG_ROOT_TWO_PI, tail) - np.log(spread)
+        degrees = K["df"] * np.maximum(1, K["dfk"] * np.minimum(a, b) * (1 - usual) / usual)
+        sigma = self.genuine_spread * gain ** K["sig"] * K["sigm"]
+        t = (u - score(usual * gain)) / sigma
+        if K["mono"]:
+            t = np.minimum(t, 0)
+        genuine = -(degrees + 1) / 2 * np.log1p(t**2 / degrees) - LOG_ROOT_TWO_PI - np.log(sigma)
         return genuine - impostor
 
 
-def calibrate(within: np.ndarray, across: np.ndarray, dimension: int) -> Calibration:
-    """Fit the cosines of pairs under one label, as a mixture, and of pairs under two labels."""
+def calibrate(within: np.ndarray, quality: np.ndarray, across: np.ndarray, dimension: int) -> Calibration:
+    """Fit the cosines of P pairs under one label, whose qualities are 2 x P, and those of pairs under two labels."""
     low, middle, high = np.quantile(score(across), [0.16, 0.5, 0.84]) if len(across) else (0, 0, 0)
     spread = max(high - middle, middle - low, dimension**-0.5)
     # Reposts must not pass for the usual pair of one person, unless this teacher puts nearly all pairs that high.
     for limit in (0.9, 0.99, 0.9999):
-        distinct = within[within < limit]
-        fit = _fit_genuine(distinct, float(middle), float(spread))
+        distinct = within < limit
+        fit = _fit_genuine(within[distinct], quality[:, distinct], float(middle), float(spread))
         uncut = np.tanh(fit.genuine_mean + 2 * fit.genuine_spread) < limit
-        if uncut and fit.genuine_share * len(distinct) >= 0.2 * (len(within) - len(distinct)):
+        if uncut and fit.genuine_share * distinct.sum() >= 0.2 * (~distinct).sum():
             break
     return replace(fit, duplicate_cosine=max(limit, float(np.tanh(fit.genuine_mean + 4 * fit.genuine_spread))))
 
 
-def _fit_genuine(cosine: np.ndarray, middle: float, spread: float) -> Calibration:
-    """EM, with one made-up pair that keeps the estimates finite on tiny sets."""
-    u = score(cosine).astype(np.float64)
+def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread: float) -> Calibration:
+    """EM on a mixture of one person and two, with a few made-up pairs that steady it on tiny sets."""
+    u, x = score(cosine).astype(np.float64), quality.sum(0)
     start = max(float(np.quantile(u, 0.8)) if len(u) else 0, middle + 2 * spread, 0.05)
     fit = Calibration(middle, spread, start, 1.5 * spread, 0.5)
-    for _ in range(25):
-        genuine = sigmoid(fit.log_ratio(cosine) + np.log(fit.genuine_share / (1 - fit.genuine_share)))
-        squares = (u - fit.genuine_mean) ** 2
-        weight = genuine * (DEGREES + 1) / (DEGREES + squares / fit.genuine_spread**2)
+    for _ in range(20):
+        genuine = sigmoid(fit.log_ratio(cosine, *fit.strength(quality)) + logit(fit.genuine_share))
+        residual = u - fit.genuine_mean - fit.quality_slope * x
+        weight = genuine * (DEGREES + 1) / (DEGREES + (residual / fit.genuine_spread) ** 2)
+        slope = max(0, (weight * x) @ (u - fit.genuine_mean) / (weight @ x**2 + 50)) * K["slope"]
         fit = replace(
             fit,
-            genuine_mean=max(0.05, float((weight @ u + start) / (weight.sum() + 1))),
-            genuine_spread=float(np.sqrt((weight @ squares + (1.5 * spread) ** 2) / (genuine.sum() + 1))),
+            genuine_mean=max(0.05, float((weight @ (u - slope * x) + start) / (weight.sum() + 1))),
+            genuine_spread=float(np.sqrt((weight @ residual**2 + (1.5 * spread) ** 2) / (genuine.sum() + 1))),
             genuine_share=float((genuine.sum() + 1) / (len(u) + 2)),
+            quality_slope=float(slope),
         )
     return fit
+
+
+def fit_widening(fit: Calibration, cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> Calibration:
+    """Fit random pairs of centers: with a poor teacher, two people grow more alike as their noise averages out."""
+    if len(cosine) < 50:
+        return fit
+    middle, high = np.quantile(score(cosine), [0.5, 0.9])
+    growth = max(1, (high - middle) / 1.28 / fit.impostor_spread)
+    return replace(fit, widening=float(np.log(growth) / np.log(max(1.1, np.median(fit.gain(a, b))))))

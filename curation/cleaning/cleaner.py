@@ -41,4 +41,4 @@ def gather_evidence(
     vectors: np.ndarray, norm: np.ndarray, given: np.ndarray, settings: EvolveSettings, scratch: Path | None = None
 ) -> Evidence:
     """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0."""
-    return evolve(prepare(vectors, given, scratch), settings.rounds, Search(settings.search))
+    return evolve(prepare(vectors, norm, given, scratch), settings.rounds, Search(settings.search))

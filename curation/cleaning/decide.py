@@ -36,7 +36,7 @@ class Decisions:
 
 def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Override] = ()) -> Decisions:
     given, graph, placement = evidence.given, evidence.graph, evidence.placement
-    real, labels = len(graph.counts), int(given.max()) + 1
+    real, labels = len(graph.strengths), int(given.max()) + 1
     threshold = max(settings.threshold, SURE) if evidence.weak else settings.threshold
     people = agglomerate(graph, logit(threshold), nodes=real + labels)
 
@@ -46,6 +46,8 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     anchor = _anchors(given, node, people.person, real)
     single = (node < 0) & (np.bincount(cells(given, evidence.photo)[0])[given] == 1)
     node[single] = anchor[given[single]]
+    spared = rejected & (placement["similarity"] < 0.85) & (anchor[given] < real)
+    node[spared] = anchor[given[spared]]
     if evidence.weak:
         doubtful = _judge(evidence, node, anchor, people)[1] < SURE
         node[doubtful] = anchor[given[doubtful]]

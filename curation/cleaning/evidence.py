@@ -27,7 +27,6 @@ LIFE = np.dtype(
         ("dropped", "i4"),  # the round, or -1
         ("image", "i4"),  # one that it had when produced
         ("images", "i4"),  # how many it had
-        ("cosine", "f4"),  # their mean cosine
     ]
 )
 
@@ -60,5 +59,5 @@ class Evidence:
         with np.load(folder / "evidence.npz", allow_pickle=False) as file:
             content |= dict(file)
         fit = content.pop("calibration")
-        sums, counts, edges = (content.pop(name) for name in ("sums", "counts", "edges"))
-        return cls(graph=Graph(sums, counts, edges, Calibration(**fit) if fit else None), **content)
+        sums, strengths, edges = (content.pop(name) for name in ("sums", "strengths", "edges"))
+        return cls(graph=Graph(sums, strengths, edges, Calibration(**fit) if fit else None), **content)

@@ -1,14 +1,15 @@
 """The default method: ESL's produce, drop and merge, with centers as means and thresholds from the data."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from curation.cleaning import arrays
 from curation.cleaning.agglomerate import EDGE, Graph, agglomerate, records, weigh
 from curation.cleaning.arrays import lookup, sigmoid
-from curation.cleaning.calibration import K
+from curation.cleaning.calibration import K, fit_widening
 from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence
+from curation.cleaning.junk import find_junk
 from curation.cleaning.prepare import Faces
 from curation.cleaning.produce import find_copies, find_cores, nearest_pairs
 from curation.cleaning.reassign import Census, Rates, reassign
@@ -40,7 +41,7 @@ class Evolution:
         cluster = _without_singles(cluster)
         leaders, sizes = np.unique(cluster[cluster >= 0], return_counts=True)
         self.member[cluster >= 0] = len(self.lives) + np.searchsorted(leaders, cluster[cluster >= 0])
-        self.lives = np.concatenate([self.lives, records(LIFE, self.round, -1, leaders, sizes, np.nan)])
+        self.lives = np.concatenate([self.lives, records(LIFE, self.round, -1, leaders, sizes)])
 
     def produce_within_labels(self) -> None:
         label = self.faces.label
@@ -58,7 +59,10 @@ class Evolution:
             return
         other, cosine = nearest_pairs(self.faces.vectors, lone, self.search)
         mutual = (other[np.searchsorted(lone, other)] == lone) & (lone < other)
-        chance = sigmoid(self.faces.calibration.log_ratio(cosine) + np.log(self.rates.flip / len(self.member)))
+        chance = sigmoid(
+            self.faces.calibration.log_ratio(cosine, self.faces.strength[lone], self.faces.strength[other])
+            + np.log(self.rates.flip / len(self.member))
+        )
         self.lookalikes = records(LOOKALIKE, lone, other, chance)[mutual]
         seeds = self.lookalikes[self.lookalikes["probability"] > K["seed"]]
         cluster = np.full(len(self.member), -1)
@@ -75,15 +79,13 @@ class Evolution:
     def merge(self) -> None:
         self.graph = _graph(self.faces, self.member, len(self.lives), self.search)
         self.person = agglomerate(self.graph).person
-        new, counts = np.isnan(self.lives["cosine"]), self.graph.counts
-        self.lives["cosine"][new] = ((arrays.lengths(self.graph.sums) ** 2 - counts) / (counts * (counts - 1)))[new]
 
     def reassign(self) -> None:
         rows = np.flatnonzero(self.distinct)
-        census = Census(self.faces, self.member, self.graph, self.person)
+        self.census = census = Census(self.faces, self.member, self.graph, self.person)
         self.placement[rows], self.rates = reassign(census, self.graph, rows, self.rates, self.search)
         member = np.where(self.distinct & (self.placement["probability"] > 0.5), self.placement["subcenter"], -1)
-        largest = arrays.best_of(self.person, self.graph.counts, len(self.person))[self.person]
+        largest = arrays.best_of(self.person, self.graph.strengths, len(self.person))[self.person]
         self.member = np.where(_without_singles(member) >= 0, member, lookup(largest, member))
 
     def evidence(self, history: list[dict[str, int]]) -> Evidence:
@@ -102,7 +104,9 @@ class Evolution:
             "duplicate_cosine": faces.calibration.duplicate_cosine,
         }
         weak = faces.calibration.separation < K["weak"]
-        rejected = np.zeros(len(self.lives), bool)
+        placed = self.placement[self.photo]
+        who = lookup(self.person, np.where(placed["probability"] > 0.5, placed["subcenter"], -1))
+        rejected = find_junk(self.census, faces.label, who, placed["similarity"])[self.person]
         return Evidence(
             faces.label[back], row[photo], self.placement[photo], self.graph, rejected, lives, lookalikes, weak, notes
         )
@@ -130,18 +134,25 @@ def _without_singles(member: np.ndarray) -> np.ndarray:
 def _graph(faces: Faces, member: np.ndarray, subcenters: int, search: Search) -> Graph:
     """The sub-centers, with edges to their nearest and to the largest of their own label."""
     nodes = np.arange(subcenters)
-    counts = np.bincount(member[member >= 0], minlength=subcenters)
-    sums = arrays.group_sums(faces.vectors, member, subcenters)
+    strengths = np.bincount(member[member >= 0], faces.strength[member >= 0], subcenters)
+    sums = arrays.group_sums(faces.vectors, member, subcenters, faces.weight)
     home = arrays.commonest(member, faces.label, subcenters)
-    largest = arrays.best_of(home, counts, faces.label[-1] + 1)[home]
+    graph = Graph(sums, strengths, np.empty(0, EDGE), None)
+    a, b = np.random.default_rng(0).integers(max(1, subcenters), size=(2, min(subcenters**2, 5000)))
+    a, b = a[home[a] != home[b]], b[home[a] != home[b]]
+    graph = replace(
+        graph, calibration=fit_widening(faces.calibration, weigh(graph, a, b)[0], strengths[a], strengths[b])
+    )
+
+    largest = arrays.best_of(home, strengths, faces.label[-1] + 1)[home]
     near = np.column_stack([search.nearest(sums, nodes, sums, nodes, NEIGHBOURS + 1), largest])
     a, b, _ = arrays.cells(np.minimum(nodes[:, None], near).ravel(), np.maximum(nodes[:, None], near).ravel())
     a, b = a[a != b], b[a != b]
-    ratio, shared = weigh(Graph(sums, counts, np.empty(0, EDGE), faces.calibration), a, b)[1], home[a] == home[b]
+    ratio, shared = weigh(graph, a, b)[1], home[a] == home[b]
     pairs, matches = max(subcenters * (subcenters - 1) / 2, 10), 1.0
     for _ in range(10):
         matches = min(0.5 + sigmoid(ratio[~shared] + np.log(matches / pairs)).sum(), subcenters + 1)
     prior = np.where(
         shared, arrays.logit(faces.calibration.genuine_share) + K["bonus"], np.log(matches / pairs) + K["mp"]
     )
-    return Graph(sums, counts, records(EDGE, a, b, prior), faces.calibration)
+    return replace(graph, edges=records(EDGE, a, b, prior))

@@ -112,7 +112,7 @@ class Outcome:
             lookup(self.evidence.rejected, np.where(number < len(self.face), number, -1), False), last, lives["dropped"]
         )
         born = pl.DataFrame(
-            {"round": lives["produced"], "subcenter": number, "images": lives["images"], "cosine": lives["cosine"]}
+            {"round": lives["produced"], "subcenter": number, "images": lives["images"]}
             | self.describe(lives["image"], np.full(len(lives), -1))
         )
         parts = [
@@ -122,7 +122,7 @@ class Outcome:
         refused = people.refused[sigmoid(people.refused["log_odds"]) >= MIN_REFUSED]
         for event, links in (("merge", people.joins), ("refuse", refused)):
             columns = {"subcenter": links["a"], "other_subcenter": links["b"], "cosine": links["cosine"]}
-            columns |= {"score": sigmoid(links["log_odds"]), "images": self.evidence.graph.counts[links["a"]]}
+            columns |= {"score": sigmoid(links["log_odds"])}
             table = pl.DataFrame(columns | self.describe(self.face[links["a"]], self.face[links["b"]]))
             parts.append(table.with_columns(event=pl.lit(event), round=last, threshold=self.decisions.threshold))
         return pl.concat(parts, how="diagonal_relaxed").select(schema.EVENTS.names).sort("round", maintain_order=True)

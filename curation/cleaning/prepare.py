@@ -13,7 +13,7 @@ from curation.cleaning.calibration import Calibration, K, calibrate
 SAMPLE = 30_000  # images that the whitening and the calibration are fitted on
 PAIRS = 20_000
 IN_MEMORY_BYTES = 1 << 30
-K.update(ridge=1.0)
+K.update(ridge=1.0, w=1.0)
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Faces:
     vectors: np.ndarray  # N x D, float16, unit length
     label: np.ndarray  # N, sorted, dense from 0
     row: np.ndarray  # N: the row of the input
+    strength: np.ndarray  # N
+    weight: np.ndarray  # N: the image's weight in a center
     calibration: Calibration
     histograms: dict[str, list[float]]  # of the cosines that the calibration was fitted on
 
@@ -46,21 +48,36 @@ def content_order(embeddings: np.ndarray, label: np.ndarray) -> np.ndarray:
     return by_place[np.argsort(rank[label[by_place]], kind="stable")]
 
 
-def prepare(embeddings: np.ndarray, label: np.ndarray, scratch: Path | None = None) -> Faces:
+def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch: Path | None = None) -> Faces:
     row = content_order(embeddings, label)
     label = (np.cumsum(np.diff(label[row], prepend=-1) != 0) - 1).astype(np.int32)
     sample = _sample(label)
     sample_label = np.unique(label[sample], return_inverse=True)[1]
     mean, whitening = _whitening(take(embeddings, row[sample]), sample_label)
+    if K.get("cores"):
+        from curation.cleaning.produce import find_cores
+
+        v = unit(take(embeddings, row[sample]) - mean).numpy()
+        a, b = _pairs(sample_label)[1]
+        core = find_cores(v, sample_label, np.quantile(dots(v, a, v, b), K["cores"]))
+        whitening = _whitening(
+            take(embeddings, row[sample][core >= 0]), np.unique(core[core >= 0], return_inverse=True)[1]
+        )[1]
     vectors = allocate(len(row), embeddings.shape[1], scratch)
     for block in blocks(*vectors.shape):
         vectors[block] = unit((take(embeddings, row[block]) - mean) @ whitening).half().numpy()
-    within, across = (dots(vectors, sample[a], vectors, sample[b]) for a, b in _pairs(sample_label))
+    mates, others = (sample[np.stack(pairs)] for pairs in _pairs(sample_label))
+    within, across = (dots(vectors, a, vectors, b) for a, b in (mates, others))
+    quality = np.log(norm[row])
+    quality = ((quality - quality[sample].mean()) / (quality[sample].std() + 1e-3)).clip(-3, 3)
+    calibration = calibrate(within, quality[mates], across, vectors.shape[1])
+    strength = calibration.strength(quality).astype(np.float32)
+    weight = np.sqrt(strength * (1 + strength)) ** K["w"]
     edges = np.linspace(-1, 1, 81).round(3)
     histograms = {"edges": edges.tolist()}
     for name, cosine in (("same_label", within), ("different_labels", across)):
         histograms[name] = np.histogram(cosine.clip(-1, 1), edges)[0].tolist()
-    return Faces(vectors, label, row, calibrate(within, across, vectors.shape[1]), histograms)
+    return Faces(vectors, label, row, strength, weight / weight.mean(), calibration, histograms)
 
 
 def _sample(label: np.ndarray, per_label: int = 40) -> np.ndarray:

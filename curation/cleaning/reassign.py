@@ -30,9 +30,11 @@ class Census:
         self.faces, self.member, self.person = faces, member, person
         self.sums = arrays.group_sums(graph.sums, person, len(person))
         self.squares = arrays.lengths(self.sums) ** 2
-        self.counts = np.bincount(person, graph.counts, len(person))
-        self.placed = max(1, self.counts.sum())
+        self.calibration = graph.calibration
+        self.strengths = np.bincount(person, graph.strengths, len(person))
         self.current = lookup(person, member)
+        self.counts = np.bincount(self.current[member >= 0], minlength=len(person))
+        self.placed = max(1, self.counts.sum())
         labels = faces.label[-1] + 1
         label, who, count = cells(faces.label, self.current)
         label, who, self.home_counts = label[count > 1], who[count > 1], count[count > 1]
@@ -50,8 +52,9 @@ class Census:
         own = self.current[image] == who
         dot = dots(self.faces.vectors, image, self.sums, who)
         size = self.counts[who] - own
-        cosine = (dot - own) / np.sqrt(np.maximum(self.squares[who] - own * (2 * dot - 1), 1e-6))
-        ratio = self.faces.calibration.log_ratio(cosine, 1, np.maximum(size, 1))
+        weight, strength = own * self.faces.weight[image], self.faces.strength[image]
+        cosine = (dot - weight) / np.sqrt(np.maximum(self.squares[who] - weight * (2 * dot - weight), 1e-6))
+        ratio = self.calibration.log_ratio(cosine, strength, np.maximum(self.strengths[who] - own * strength, 1e-3))
         return cosine, np.where(size > 0, ratio, -np.inf), size
 
     def home_share(self, image: np.ndarray, who: np.ndarray) -> np.ndarray:

@@ -1,0 +1,101 @@
+"""How good a cleaning is, where the truth is known."""
+
+from typing import Any
+
+import numpy as np
+
+from curation.cleaning.arrays import cells, find, lookup, pair_codes
+from curation.cleaning.cleaner import clean
+from curation.cleaning.decide import Decisions
+from curation.cleaning.settings import EvolveSettings, MergeSettings
+from curation.data.noise import KINDS, Noise, plant
+from curation.errors import CurationError
+from curation.schema import Action
+
+REPAIRS = {
+    "flip": Action.RELABEL,
+    "outlier": Action.DROP,
+    "shared": Action.SPLIT,
+    "split": Action.MERGE,
+    "junk": Action.DROP,
+}
+
+
+def _overlap(label: np.ndarray, identity: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each image, how many images: share its label and person; its label; its person; are of its label's main one."""
+    person = np.unique(identity, return_inverse=True)[1]
+    owner, who, count = cells(label, person)
+    both = lookup(count, find(pair_codes(owner, who), pair_codes(label, person)), 0)
+    most = np.zeros(label.max() + 1, int)
+    np.maximum.at(most, owner, count)
+    return both, lookup(np.bincount(owner, count), label, 0), np.bincount(person)[person], lookup(most, label, 0)
+
+
+def label_error(label: np.ndarray, identity: np.ndarray) -> float:
+    """1 − BCubed F1 of integer labels, -1 for dropped, against true identities of any type.
+
+    Keeping a wrong image costs precision and dropping a good one costs recall. An image alone in its label is of no
+    use to training and counts as dropped; a person with one image is a stranger, and is not missed.
+    """
+    both, in_label, of_person, _ = _overlap(label, identity)
+    kept, known = in_label > 1, of_person > 1
+    if not kept.any() or not known.any():
+        return float(kept.any() or known.any())
+    precision, recall = (both[kept] / in_label[kept]).mean(), (kept * both / of_person)[known].mean()
+    return float(1 - 2 * precision * recall / (precision + recall))
+
+
+def right_changes(decisions: Decisions, given: np.ndarray, identity: np.ndarray) -> np.ndarray:
+    """For each image, whether a change to it is right.
+
+    A drop is right if the image did not show its label's main person. Any other change is right if the image's person
+    holds most of its new label.
+    """
+    both, _, _, most = _overlap(given, identity)
+    belonged = (both == most) & (both > 1)
+    both, in_label, _, _ = _overlap(decisions.label, identity)
+    return np.where(decisions.did(Action.DROP), ~belonged, 2 * both > in_label)
+
+
+def measure(
+    embeddings: np.ndarray,
+    identity: np.ndarray,
+    noise: Noise,
+    seed: int = 0,
+    evolve: EvolveSettings | None = None,
+    merge: MergeSettings | None = None,
+) -> dict[str, Any]:
+    """Take `identity` as the truth, plant noise in it, clean, and score the result.
+
+    A kind's recall is the share of its images that were repaired: strangers dropped, others back with most of their
+    own person. Its precision is that of the action that repairs it. A share of nothing is None.
+    """
+    try:
+        rows, given, kind = plant(identity, noise, seed)
+    except ValueError as error:
+        raise CurationError(f"Cannot measure on this set: {error}.") from error
+    decisions, truth = clean(embeddings[rows], given, evolve, merge), identity[rows]
+    both, in_label, of_person, _ = _overlap(decisions.label, truth)
+    repaired = np.where(of_person > 1, 2 * both > np.maximum(in_label, of_person), in_label <= 1)
+    right, changed = right_changes(decisions, given, truth), ~decisions.did(Action.KEEP)
+
+    def share(flags: np.ndarray) -> float | None:
+        return float(flags.mean()) if len(flags) else None
+
+    kinds = {
+        name: {
+            "planted": int((kind == number).sum()),
+            "action": str(REPAIRS[name]),
+            "precision": share(right[decisions.did(REPAIRS[name])]),
+            "recall": share(repaired[kind == number]),
+        }
+        for number, name in enumerate(KINDS)
+    }
+    return {
+        "images": len(rows),
+        "error_before": label_error(given, truth),
+        "error_after": label_error(decisions.label, truth),
+        "changes": int(changed.sum()),
+        "changes_right": share(right[changed]),
+        "kinds": kinds,
+    }
