@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
@@ -46,6 +47,10 @@ class Source:
         if self.is_local:
             return open(self.path(name), "rb")  # noqa: PTH123 (pathlib and fsspec cost more than a small file's read)
         return self.filesystem.open(self.path(name), "rb")
+
+    def open_arrow(self, name: str) -> BinaryIO:
+        """For Arrow's readers, whose threads can abort the exit of a process while they hold a Python file."""
+        return pa.OSFile(os.fsencode(self.path(name))) if self.is_local else self.open(name)
 
     def file(self, name: str) -> File:
         try:

@@ -2,7 +2,7 @@
 
 A table has `key`, `label` and either `image` (bytes) or `embedding` (lists). It may have `landmarks` (x1, y1 .. x5, y5)
 and `box` (left, top, right, bottom), and `reason` and `detail` on the rows that the format itself turned down.
-Any other column is the user's.
+Embeddings that this package wrote come with their `source` and `norm`. Any other column is the user's.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -67,6 +67,18 @@ class Format(Protocol):
 
     def parts(self, source: Source, settings: IngestSettings) -> Iterable[Part]:
         """All records, in a fixed order."""
+
+
+def member_files(source: Source, settings: IngestSettings) -> list[File]:
+    """`Format.files` where the records depend on nothing but the source's own files."""
+    return [source.file(member) for member in source.members]
+
+
+def as_text(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+    """Keys or labels of any type. 7.0 is "7" and NaN is null: pandas makes floats of whole numbers with gaps."""
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
+    return values.cast(pa.string())
 
 
 def rejected(cause: Cause, detail: str = "") -> Record:

@@ -8,55 +8,59 @@ import polars as pl
 import pyarrow as pa
 
 from curation import schema
-from curation.data.records import Cause, pending, reject, with_column
+from curation.data.records import Cause, reject, with_column
 from curation.data.sharding import Receipt, put, read_rejects
 
 
-def _hashes(keys: pa.ChunkedArray) -> np.ndarray:
+def _hashes(keys: pa.ChunkedArray | list[str]) -> np.ndarray:
     return pl.Series(keys).hash().to_numpy()
+
+
+def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values, "left")
+
+
+def _ids(table: pa.Table) -> list[tuple[str, str]]:
+    return list(zip(table["source"].to_pylist(), table["key"].to_pylist(), strict=True))
 
 
 def settle(store: str, receipt: Receipt) -> Receipt:
     """The first accepted record keeps a key. Later ones are rejected, and rejects are renamed `KEY~2`, `KEY~3`, ...
 
-    Holds 8 bytes a record: hashes point to the few keys whose text must be compared.
+    Only hashes are held for all records: they point to the few keys whose text must be compared.
     """
     rejects = read_rejects(store, receipt.rejects)
     rejects = with_column(rejects, "key", rejects["key"].fill_null(""))
     hashes = [_hashes(schema.read_table(f"{store}/{shard.name}", ["key"])["key"]) for shard in receipt.shards]
     ordered = np.sort(np.concatenate([*hashes, _hashes(rejects["key"])]))
-    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
 
-    taken: set[str] = set()
-    shards = []
+    taken: set[tuple[str, str]] = set()
+    shards, turned_down = [], [rejects]
     for shard, hashed in zip(receipt.shards, hashes, strict=True):
         if len(rows := np.flatnonzero(_among(hashed, repeated))):
             table = schema.read_table(f"{store}/{shard.name}")
             again = np.zeros(len(table), bool)
-            for row, key in zip(rows, table["key"].take(rows).to_pylist(), strict=True):
-                again[row] = key in taken
-                taken.add(key)
+            for row, identifier in zip(rows, _ids(table.take(rows)), strict=True):
+                again[row] = identifier in taken
+                taken.add(identifier)
             if again.any():
                 marked = reject(table, again, Cause.REPEATED_KEY, "an earlier record has this key")
-                rejects = pa.concat_tables([rejects, marked.select(schema.REJECTS.names).filter(again)])
+                turned_down.append(marked.select(schema.REJECTS.names).filter(again))
                 if again.all():
                     continue
-                shard = put(store, table.filter(pending(marked)))
+                shard = put(store, table.filter(~again))
         shards.append(shard)
 
-    if not len(rejects):
+    if not len(rejects := pa.concat_tables(turned_down)):
         return receipt
     copies: Counter[str] = Counter()
     keys = []
-    for key in rejects["key"].to_pylist():
+    for source, key in _ids(rejects):
         name = key
-        while name in taken or (name != key and _among(_hashes(pa.chunked_array([[name]])), ordered)[0]):
+        while (source, name) in taken or (name != key and _among(_hashes([name]), ordered)[0]):
             copies[key] += 1
             name = f"{key}~{copies[key] + 1}"
-        taken.add(name)
+        taken.add((source, name))
         keys.append(name)
     return replace(receipt, shards=shards, rejects=[put(store, with_column(rejects, "key", pa.array(keys)))])
-
-
-def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values, "left")

@@ -31,14 +31,15 @@ class Screened:
 
 
 def screen(table: pa.Table, source: str, settings: IngestSettings, detector: Detector | None) -> Screened:
-    extras = [name for name in table.column_names if name not in (*COLUMNS, "embedding")]
+    extras = [name for name in table.column_names if name not in (*COLUMNS, "embedding", "norm", "source")]
     for name, cause in (("key", Cause.NO_KEY), ("label", Cause.NO_LABEL)):
         blank = pc.equal(pc.utf8_trim_whitespace(table[name]), "").fill_null(True)
         table = reject(table, blank, cause, f"the {name} is empty")
-    table = table.append_column("source", pa.repeat(source, len(table)))
+    if "source" not in table.column_names:
+        table = table.append_column("source", pa.repeat(source, len(table)))
+    counts: dict[str, int] = {}
     if "embedding" in table.column_names:
         table, accepted = _embeddings(table)
-        counts = {}
     else:
         table, counts = _images(table, settings, detector)
         accepted = _rows(table.select(schema.IMAGE_SHARD.names), pending(table))
@@ -71,8 +72,10 @@ def _embeddings(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     vectors = (values if pa.types.is_floating(values.type) else values.cast(pa.float32())).to_numpy()
     with np.errstate(all="ignore"):
         shard = embedding_table(whole, vectors.reshape(len(whole), dimension))
+    if "norm" in whole.column_names:
+        shard = with_column(shard, "norm", whole["norm"].cast(pa.float32()))
     norm = np.ones(len(table))
-    norm[rows] = shard["norm"]
+    norm[rows] = shard["norm"].to_numpy()
     table = reject(table, ~np.isfinite(norm), Cause.BAD_EMBEDDING, "a value is NaN, null or infinite")
     table = reject(table, norm == 0, Cause.BAD_EMBEDDING, "all values are zero")
     return table, _rows(shard, pending(table)[rows])

@@ -18,7 +18,6 @@ from curation.data.records import BATCH_BYTES, Part
 from curation.data.screening import NeedsDetector, screen
 from curation.data.settings import IngestSettings
 from curation.data.shards import Shard
-from curation.errors import CurationError
 
 ROW_GROUP_IMAGES = 128  # training reads row groups in shuffled order
 
@@ -28,12 +27,14 @@ class Receipt:
     shards: list[Shard] = field(default_factory=list)
     rejects: list[Shard] = field(default_factory=list)
     contents: list[str] = field(default_factory=list)  # "images", or "embeddings of D values"
+    sources: list[str] = field(default_factory=list)  # the values of the `source` column
     counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Receipt") -> None:
         self.shards += other.shards
         self.rejects += other.rejects
         self.contents = sorted({*self.contents, *other.contents})
+        self.sources = sorted({*self.sources, *other.sources})
         self.counts.update(other.counts)
 
     def save(self, store: str, key: str) -> None:
@@ -48,7 +49,7 @@ class Receipt:
         saved = schema.read_json(location)
         shards, rejects = ([Shard(**shard) for shard in saved[name]] for name in ("shards", "rejects"))
         if all(storage.exists(f"{store}/{shard.name}") for shard in shards + rejects):
-            return cls(shards, rejects, saved["contents"], Counter(saved["counts"]))
+            return cls(shards, rejects, saved["contents"], saved["sources"], Counter(saved["counts"]))
         return None
 
 
@@ -75,17 +76,17 @@ def read_rejects(store: str, shards: Iterable[Shard]) -> pa.Table:
 
 
 class Sharder:
-    """The worker: called with a part and its receipt's key. Errors are returned, for the driver to raise."""
+    """The worker: called with a part and its receipt's key. A call for the detector is returned, not raised."""
 
     def __init__(self, store: str, source: str, settings: IngestSettings, detector: bytes | None) -> None:
         self.store, self.source, self.settings = store, source, settings
         self.detector = Detector(detector, settings.detector) if detector is not None else None
 
-    def __call__(self, job: tuple[str, Part]) -> tuple[str, Receipt | Exception]:
+    def __call__(self, job: tuple[str, Part]) -> tuple[str, Receipt | NeedsDetector]:
         key, part = job
         try:
             receipt = self._ingest(part)
-        except (NeedsDetector, CurationError) as error:
+        except NeedsDetector as error:
             return key, error
         receipt.save(self.store, key)
         return key, receipt
@@ -99,7 +100,7 @@ class Sharder:
             held.clear()
             is_images = "image" in table.column_names
             content = "images" if is_images else f"embeddings of {table['embedding'].type.list_size} values"
-            receipt.add(Receipt([put(self.store, table)], contents=[content]))
+            receipt.add(Receipt([put(self.store, table)], [], [content], table["source"].unique().to_pylist()))
 
         for table in part.read():
             screened = screen(table, self.source, self.settings, self.detector)

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
 
 from curation import storage
 from curation.data.files import Source, is_hidden, printable, suffix
-from curation.data.formats import folder, parquet
+from curation.data.formats import archive, folder, lists, msceleb, npy, parquet, recordio, webdataset
 from curation.data.records import Format
 from curation.data.settings import IngestSettings
 from curation.data.tree import is_image
@@ -19,10 +20,22 @@ from curation.errors import CurationError
 
 # By extension. In a folder that holds several of these, the earliest is the data.
 FORMATS: dict[str, Format] = {
-    "parquet": parquet,
-    "pq": parquet,
+    "rec": recordio,
+    **dict.fromkeys(["parquet", "pq"], parquet),
+    **dict.fromkeys(["tar", "tgz", "zip"], archive),
+    "npy": npy,
+    **dict.fromkeys(["tsv", "lst", "csv", "txt"], lists),
 }
-SPREAD_OVER_FILES = (parquet,)
+COMPRESSED_TAR = (".tar.gz", ".tar.bz2", ".tar.xz")
+BESIDE_THE_DATA = ("keys.parquet", "labels.npy", "label.npy", ".txt")
+TYPICAL_CROP_BYTES = 4000
+
+
+class Survey(NamedTuple):
+    records: int  # a guess from the size where they cannot be counted cheaply
+    size: int  # in bytes
+    kind: Literal["images", "embeddings"]
+    dimension: int | None
 
 
 def real_path(location: storage.Location) -> str:
@@ -75,13 +88,17 @@ def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()
 
 
 def _extension(name: str) -> str:
-    return suffix(name)
+    return "tar" if name.lower().endswith(COMPRESSED_TAR) else suffix(name)
 
 
 def _as_files(source: Source) -> tuple[Source, Format]:
     if (found := FORMATS.get(_extension(source.members[0]))) is None:
         raise CurationError(f"{source} is in no known format: give a folder, or one of .{', .'.join(FORMATS)}.")
-    if len(source.members) > 1 and found not in SPREAD_OVER_FILES:
+    if found is archive and webdataset.matches(source):
+        return source, webdataset
+    if found is lists and len(source.members) == 1 and msceleb.matches(source):
+        return source, msceleb
+    if len(source.members) > 1 and found not in (parquet, archive):
         raise CurationError(f"{source} holds {', '.join(source.members[:5])}: name the file or files to read.")
     return source, found
 
@@ -98,8 +115,11 @@ def _in_folder(source: Source) -> tuple[Source, Format]:
         elif not is_hidden(file.name):
             holders[_extension(file.name)].append(file.name)
     for extension in FORMATS:
-        if extension in holders and extension != "txt":
-            return _as_files(replace(source, members=tuple(holders[extension])))
+        if names := [name for name in holders[extension] if not name.lower().endswith(BESIDE_THE_DATA)]:
+            if len(names) == 1:  # paths in a list start at its own folder
+                source = replace(source, folder=posixpath.dirname(source.path(names[0])))
+                names = [posixpath.basename(names[0])]
+            return _as_files(replace(source, members=tuple(names)))
     return source, folder
 
 
@@ -125,3 +145,21 @@ def fingerprint(
     settings = settings or IngestSettings()
     signatures = [(source.name, signature(source, found, settings)) for source, found in recognise(sources, exclude)]
     return storage.digest(signatures, detector_stamp(settings))
+
+
+def survey(
+    sources: Sequence[str], exclude: Iterable[storage.Location] = (), settings: IngestSettings | None = None
+) -> Survey:
+    """Roughly how much there is to ingest. Reads no image."""
+    settings = settings or IngestSettings()
+    records = size = 0
+    dimension = None
+    for source, found in recognise(sources, exclude):
+        with reading(source):
+            sizes = [max(file.size, 0) for file in found.files(source, settings)]
+            if found in (parquet, npy):
+                count, dimension = (parquet.shape if found is parquet else npy.shape)(source, settings)
+            else:
+                count = len(sizes) - (found is lists) if found in (folder, lists) else sum(sizes) // TYPICAL_CROP_BYTES
+        records, size = records + count, size + sum(sizes)
+    return Survey(records, size, "images" if dimension is None else "embeddings", dimension)

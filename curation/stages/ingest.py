@@ -5,13 +5,14 @@ from dataclasses import asdict
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from curation import cluster, schema, storage
 from curation.data import repeats, sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.detection import Detector
 from curation.data.files import Source
-from curation.data.records import Format, Part
+from curation.data.records import Format, Part, with_column
 from curation.data.screening import NeedsDetector
 from curation.data.sharding import Receipt, Sharder, read_rejects
 from curation.data.shards import Manifest
@@ -19,7 +20,7 @@ from curation.errors import CurationError
 from curation.progress import console, progress
 from curation.stages.run import Run
 
-REVISION = 1  # raise it when the same input would give other shards
+REVISION = 2  # raise it when the same input would give other shards
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
 
 
@@ -48,12 +49,35 @@ def rejects(run: Run) -> pa.Table:
     return schema.read_table(run.folder("ingest") / "rejects.parquet")
 
 
+def columns(accepted: Manifest) -> pa.Table:
+    """`source`, `key`, `label` and the extra columns: null where a source lacks one, text where types differ."""
+    tables = []
+    for location in accepted.locations:
+        with storage.open_read(location) as file:
+            names = pq.read_schema(file).names
+        tables.append(
+            schema.read_table(location, [name for name in names if name not in ("image", "embedding", "norm")])
+        )
+    kinds = {(field.name, field.type) for table in tables for field in table.schema if field.type != pa.null()}
+    for name, count in Counter(name for name, _ in kinds).items():
+        if count > 1:
+            tables = [_as_text(table, name) if name in table.column_names else table for table in tables]
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def _as_text(table: pa.Table, name: str) -> pa.Table:
+    texts = [None if value is None else str(value) for value in table[name].to_pylist()]
+    return with_column(table, name, pa.array(texts, pa.string()))
+
+
 def _ingest(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
     whole = Receipt()
     counts = {}
     for source, found in sources.recognise(run.config.sources, (run.out, run.store)):
         receipt = _ingest_source(run, source, found)
-        counts[source.name] = _account(source, receipt, read_rejects(run.store, receipt.rejects))
+        counts[source.name] = _account(run, source, receipt)
+        if shared := set(whole.sources) & set(receipt.sources):
+            raise CurationError(f"{source} and an earlier source both hold images of a source named {min(shared)}.")
         whole.add(receipt)
         if len(whole.contents) > 1:
             raise CurationError(f"With {source}, the sources mix {' and '.join(whole.contents)}: all must be alike.")
@@ -63,7 +87,7 @@ def _ingest(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
 
 def _ingest_source(run: Run, source: Source, found: Format) -> Receipt:
     settings = run.config.ingest
-    origin = (REVISION, source.name, source.folder, asdict(settings))
+    origin = (REVISION, source.name, source.folder, asdict(settings) | {"max_rejected_share": None})
     detector_file = sources.detector_stamp(settings)
     key = storage.digest(origin, detector_file, sources.signature(source, found, settings))
     if receipt := Receipt.find(run.store, key):
@@ -88,7 +112,7 @@ def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, d
         large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
         with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
             for key, result in cluster.map_shards(worker, jobs, run.config.runtime, large=large):
-                if isinstance(result, Exception):
+                if isinstance(result, NeedsDetector):
                     raise result
                 done[key] = result
                 advance(1)
@@ -114,16 +138,18 @@ def _detector(run: Run, source: Source, photo: str) -> bytes:
     return model
 
 
-def _account(source: Source, receipt: Receipt, rejected: pa.Table) -> dict[str, int]:
+def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
     """Say what became of a source's records, and stop if most are unusable."""
+    rejected = read_rejects(run.store, receipt.rejects)
     accepted = sum(shard.rows for shard in receipt.shards)
     reasons = Counter(rejected["reason"].to_pylist()).most_common()
     why = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
-    if len(rejected) > accepted:
+    if len(rejected) > (run.config.ingest.max_rejected_share if accepted else 0) * (accepted + len(rejected)):
         [first] = rejected.slice(rejected["reason"].index(reasons[0][0]).as_py(), 1).to_pylist()
         raise CurationError(
-            f"Most of {source} cannot be used: {len(rejected):,} of {accepted + len(rejected):,} records ({why}). "
+            f"Too much of {source} cannot be used: {len(rejected):,} of {accepted + len(rejected):,} records ({why}). "
             f"For example, {first['key']}: {first['detail']}."
+            + (" To go on with the rest, raise ingest.max_rejected_share." if accepted else "")
         )
     if not accepted:
         raise CurationError(f"{source} holds no images or embeddings.")

@@ -2,14 +2,17 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from curation import storage
 from curation.data.files import File, Source
+from curation.data.images import extension
 from curation.data.records import Cause, Part, Record, rejected, sized, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image, may_be_image
@@ -43,3 +46,14 @@ def read_image(source: Source, name: str) -> Record:
             return sized(size, file.read)
     except OSError as error:
         return rejected(Cause.UNREADABLE, error.strerror or type(error).__name__)
+
+
+def write(folder: Path, labels: np.ndarray, images: Iterable[bytes]) -> pa.Array:
+    """`LABEL/ROW.jpg`."""
+    for label in range(labels.max() + 1):
+        (folder / str(label)).mkdir()
+    keys = []
+    for row, (label, image) in enumerate(zip(labels, images, strict=True)):
+        keys.append(f"{label}/{row}.{extension(image)}")
+        (folder / keys[-1]).write_bytes(image)
+    return pa.array(keys)

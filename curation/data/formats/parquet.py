@@ -1,10 +1,11 @@
 """Parquet with images (bytes, or Hugging Face's struct of bytes and path) or with embeddings."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,10 @@ import pyarrow.parquet as pq
 
 from curation import schema
 from curation.data.columns import Header
-from curation.data.files import File, Source
-from curation.data.records import BATCH_BYTES, COLUMNS, EMBEDDINGS_PER_IMAGE, Part
+from curation.data.files import Source
+from curation.data.records import BATCH_BYTES, COLUMNS, EMBEDDINGS_PER_IMAGE, Part, as_text, member_files
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
-from curation.progress import console
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,18 @@ class Roles:
     dimension: int | None = None
 
 
-def files(source: Source, settings: IngestSettings) -> list[File]:
-    return [source.file(member) for member in source.members]
+files = member_files
+
+
+def shape(source: Source, settings: IngestSettings) -> tuple[int, int | None]:
+    """The number of rows, and the length of the embeddings if those are what is read."""
+    rows, dimension = 0, None
+    for name in source.members:
+        with _open(member := source.only(name)) as parquet:
+            rows += parquet.metadata.num_rows
+            if dimension is None and (roles := _roles(member, parquet.schema_arrow, settings)).kind == "embedding":
+                dimension = _dimension(parquet, roles.content)
+    return rows, dimension
 
 
 def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
@@ -62,7 +72,7 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
 @contextmanager
 def _open(source: Source) -> Iterator[pq.ParquetFile]:
     try:
-        with source.open(source.members[0]) as file:
+        with source.open_arrow(source.members[0]) as file:
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # never a whole row group in memory
     except (OSError, pa.ArrowException) as error:
         raise CurationError(f"Cannot read {source} as Parquet: {error}") from error
@@ -92,8 +102,6 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
     )
     if content is None:
         raise CurationError(f"{source} needs an `image` column of bytes or an `embedding` column of lists. {has}")
-    if image and kind == "embedding":
-        console.print(f"{source.name}: using the embeddings. To use the images, set ingest.prefer=images.")
     if (label := header.find("label", settings.label_column)) is None:
         wanted = settings.label_column or "label"
         raise CurationError(f"{source} has no `{wanted}` column: name one with ingest.label_column. {has}")
@@ -102,7 +110,11 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
     landmarks = [] if kind == "embedding" else [points] if points else header.landmarks()
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = features.get(label, {}).get("names") if pa.types.is_integer(columns.field(label).type) else None
-    return Roles(kind, content, label, key, landmarks, header.extras([image, embedding, label, key, *landmarks]), names)
+    extras = header.extras([image, embedding, label, key, *landmarks])
+    if kind == "embedding" and schema.VERSION_KEY.encode() in metadata:  # written by `embed` or `export`
+        own = ["norm"] if "source_key" in columns.names else ["norm", "source"]
+        extras |= {name: name for name in own if name in extras}
+    return Roles(kind, content, label, key, landmarks, extras, names)
 
 
 def _path_column(columns: pa.Schema, roles: Roles) -> str | None:
@@ -136,7 +148,9 @@ def _read(source: Source, roles: Roles, groups: list[int], first_row: int, rows:
     with _open(source) as parquet:
         stored = [parquet.metadata.row_group(group) for group in groups]
         row_bytes = sum(group.total_byte_size for group in stored) / sum(group.num_rows for group in stored)
-        for batch in parquet.iter_batches(max(1, min(rows, int(BATCH_BYTES / (row_bytes + 1)))), groups):
+        for batch in parquet.iter_batches(
+            max(1, min(rows, int(BATCH_BYTES / (row_bytes + 1)))), groups, use_threads=False
+        ):
             yield _records(pa.Table.from_batches([batch]), roles, first_row)
             first_row += len(batch)
 
@@ -164,15 +178,21 @@ def _points(values: tuple) -> list[float] | None:
         return []
 
 
-def as_text(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
-    if pa.types.is_floating(values.type):  # what pandas makes of whole numbers with gaps
-        values = pc.if_else(pc.is_nan(values), None, values)
-    return values.cast(pa.string())
-
-
 def _labels(values: pa.ChunkedArray, class_names: list[str] | None) -> pa.ChunkedArray:
     if not class_names or len(set(class_names)) < len(class_names):
         return as_text(values)
     numbers = values.cast(pa.int64())
     known = pc.and_(pc.greater_equal(numbers, 0), pc.less(numbers, len(class_names)))
     return pc.take(pa.array(map(str, class_names), pa.string()), pc.if_else(known, numbers, None))
+
+
+def write(path: Path, rows: pa.Table, contents: Iterable[pa.Table]) -> None:
+    """`rows`, each with its image or embedding: `contents` holds those, in pieces."""
+    with ExitStack() as stack:
+        writer = None
+        for content in filter(len, contents):
+            table, rows = rows.slice(0, len(content)), rows.slice(len(content))
+            for name in content.column_names:
+                table = table.append_column(name, content[name])
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, schema.stamped(table.schema)))
+            writer.write_table(table)
