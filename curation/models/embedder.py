@@ -1,5 +1,6 @@
 """Encoded face crops to features, in batches."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -44,7 +45,8 @@ class Embedder:
     def __call__(self, crops: Sequence[bytes | Image.Image]) -> np.ndarray:
         if self.device.type != "cuda":
             return self.embed_pixels(map(self._pixels, crops))
-        with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
+        # Threads that each change the warning filters, as `decode` does, can leave them changed.
+        with warnings.catch_warnings(), ThreadPoolExecutor(torch.get_num_threads()) as decoders:
             return self.embed_pixels(decoders.map(self._pixels, crops))
 
     @torch.inference_mode()

@@ -97,8 +97,9 @@ def prepare(network: nn.Module, size: int, device: torch.device, dtype: torch.dt
     _fold(traced)
     shapes = _shapes(traced, size)
     for layer in traced.modules():
-        if not isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):  # these take half precision, and stay exact
-            layer._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, recurse=False)
+        # Batch norms take half precision, and keep their own statistics in float32.
+        if not (list(layer.children()) or isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)):
+            layer.to(dtype)
     traced.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     batch = CUDA_BATCH
     if device.type == "cpu":

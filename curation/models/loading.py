@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from curation.errors import CurationError
@@ -12,12 +12,12 @@ from curation.models.face import FaceModel
 
 HUB = "hf://"
 SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".ckpt", ".bin")
-_STATED_FIELDS = {"color_space": "colour", "colour": "colour", "mean": "mean", "scale": "scale"}
+_STATED_FIELDS = {"color_space": "colour", "colour": "colour", "color": "colour", "mean": "mean", "scale": "scale"}
 
 
-def _companions(name: str) -> list[str]:
-    """The files beside a model that may state its preprocessing, the weakest first. CVLface writes both."""
-    return ["config.json", f"{PurePosixPath(name).stem}.yaml"]
+def _companions(path: PurePath) -> list[str]:
+    """The names of the files that may go with a model: an ONNX graph's weights or CVLface's hub config, then YAML."""
+    return [f"{path.name}.data" if path.suffix.lower() == ".onnx" else "config.json", f"{path.stem}.yaml"]
 
 
 def _download(spec: str) -> Path:
@@ -31,7 +31,7 @@ def _download(spec: str) -> Path:
     repository, file = f"{parts[0]}/{name}", PurePosixPath(parts[2])
     try:
         path = Path(hf_hub_download(repository, str(file), revision=revision or None))
-        for companion in _companions(file.name):
+        for companion in _companions(file):
             with suppress(errors.EntryNotFoundError):
                 hf_hub_download(repository, str(file.with_name(companion)), revision=revision or None)
     except Exception as error:  # the client's own errors, and its HTTP library's
@@ -60,13 +60,13 @@ def locate(spec: str | Path) -> Path:
 
 
 def files(path: Path) -> list[Path]:
-    """The files that say what the model at `path` computes: itself, then those that may state its preprocessing."""
-    return [path, *(file for name in _companions(path.name) if (file := path.with_name(name)).is_file())]
+    """The files that say what the model at `path` computes: itself, then its companions."""
+    return [path, *(file for name in _companions(path) if (file := path.with_name(name)).is_file())]
 
 
 def _stated_preprocessing(path: Path) -> dict[str, Any]:
     stated: dict[str, Any] = {}
-    for file in files(path)[1:]:
+    for file in (file for file in files(path) if file.suffix in (".json", ".yaml")):
         from ruamel.yaml import YAML, YAMLError
 
         try:

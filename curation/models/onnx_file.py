@@ -83,14 +83,21 @@ def read(path: Path, stated: dict[str, Any]) -> FaceModel:
     constants = onnx_graph.stored_constants(model.graph)
     preprocessing = _preprocessing(model, _opening_gain(model.graph, constants, entry), stated, path)
     sample = torch.zeros(batch, 3, size, size)
+    obstacle = None
     try:
         network = onnx_graph.translate(model, constants, entry, sample)
     except onnx_graph.Untranslatable as reason:
-        logging.getLogger(__name__).warning("%s has %s: it runs in onnxruntime, in float32 on the CPU.", path, reason)
-        network = RuntimeNetwork(model.SerializeToString())
-    with torch.no_grad():
-        shape = network.eval()(sample[:1]).shape
+        network, obstacle = RuntimeNetwork(model.SerializeToString()), str(reason)
+    try:
+        with torch.no_grad():
+            shape = network.eval()(sample[:1]).shape
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise CurationError(
+            f"{path} fails on one {size} x {size} crop. Is it a face recognition model? {error}"
+        ) from error
     if len(shape) < 2 or shape[0] != 1 or shape[1] < 2 or shape.numel() != shape[1]:
         found = " x ".join(map(str, shape))
         raise CurationError(f"{path} gives {found} for one image. A face recognition model gives one vector, 1 x D.")
+    if obstacle:
+        logging.getLogger(__name__).warning("%s has %s: it runs in onnxruntime, in float32 on the CPU.", path, obstacle)
     return FaceModel(network, replace(preprocessing, size=size), shape[1])

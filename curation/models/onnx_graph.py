@@ -75,6 +75,16 @@ class Slice(nn.Module):
         return features[self.index].flip(self.reversed_axes) if self.reversed_axes else features[self.index]
 
 
+class Length(nn.Module):
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features.norm(dim=1, keepdim=True)
+
+
+class Expand(Reshape):
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features.expand(-1, *self.shape)
+
+
 def _require(condition: Any, what: str) -> None:
     if not condition:
         raise Untranslatable(what)
@@ -177,11 +187,33 @@ def _slice(attributes: Attributes, sample: torch.Tensor, weights: Weights) -> nn
     return Slice(tuple(index), reversed_axes)
 
 
+def _length(attributes: Attributes, sample: torch.Tensor, weights: Weights) -> nn.Module:
+    axes = [axis % sample.ndim for axis in (weights[0] if weights else attributes.get("axes", []))]
+    _require(axes == [1] and attributes.get("keepdims", 1), "a norm that is not over channels")
+    return Length()
+
+
+def _expand(attributes: Attributes, sample: torch.Tensor, weights: Weights) -> nn.Module:
+    shape = np.broadcast_shapes(sample.shape, tuple(weights[0]))
+    _require(len(shape) == sample.ndim and shape[0] == len(sample), "expanding the batch")
+    return Expand(tuple(map(int, shape[1:])))
+
+
+def _clip(attributes: Attributes, sample: torch.Tensor, weights: Weights) -> nn.Module:
+    low, high = weights + [None] * (2 - len(weights))
+    return nn.Hardtanh(
+        attributes.get("min", -np.inf) if low is None else low.item(),
+        attributes.get("max", np.inf) if high is None else high.item(),
+    )
+
+
 LAYERS: dict[str, Callable[[Attributes, torch.Tensor, Weights], nn.Module]] = {
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
+    "Clip": _clip,
     "Conv": _convolution,
     "Dropout": lambda *_: nn.Identity(),
+    "Expand": _expand,
     "Flatten": _flatten,
     "Gemm": _linear,
     "GlobalAveragePool": lambda *_: nn.AdaptiveAvgPool2d(1),
@@ -190,6 +222,7 @@ LAYERS: dict[str, Callable[[Attributes, torch.Tensor, Weights], nn.Module]] = {
     "MatMul": _linear,
     "MaxPool": _max_pool,
     "PRelu": _prelu,
+    "ReduceL2": _length,
     "Relu": lambda *_: nn.ReLU(),
     "Reshape": _reshape,
     "Sigmoid": lambda *_: nn.Sigmoid(),
