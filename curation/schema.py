@@ -121,8 +121,10 @@ def write_table(location: storage.Location, table: pa.Table, **options: Any) -> 
 
 def read_table(location: storage.Location, columns: list[str] | None = None) -> pa.Table:
     try:
-        with storage.open_read(location) as file:
-            parquet = pq.ParquetFile(file)
+        # Through a Python file, Arrow reads small row groups several times slower, and its threads can abort the exit.
+        remote = "://" in str(location)
+        with storage.open_read(location) if remote else pa.OSFile(str(location)) as file:
+            parquet = pq.ParquetFile(file, pre_buffer=remote)
             check_version((parquet.schema_arrow.metadata or {}).get(VERSION_KEY.encode()), location)
             if missing := [name for name in columns or [] if name not in parquet.schema_arrow.names]:
                 raise CurationError(f"{location} has no column {', '.join(missing)}.")
