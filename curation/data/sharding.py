@@ -4,13 +4,13 @@ A shard is named after its content, so the same records give the same manifest o
 the inputs and settings that were read, and lists the shards that came of them: work that has one is skipped.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from curation import schema, storage
 from curation.data.detection import Detector
@@ -19,7 +19,7 @@ from curation.data.screening import NeedsDetector, screen
 from curation.data.settings import IngestSettings
 from curation.data.shards import Shard
 
-ROW_GROUP_IMAGES = 128  # training reads row groups in shuffled order
+ROW_GROUP_IMAGES = 128  # so that a few images can be read without the whole shard
 
 
 @dataclass
@@ -60,12 +60,13 @@ def put(store: str, table: pa.Table) -> Shard:
         table.replace_schema_metadata(schema.stamped(table.schema).metadata),
         buffer,
         row_group_size=ROW_GROUP_IMAGES if "image" in table.column_names else None,
-        compression="none",
+        compression="none",  # training reads single images by byte range
         use_dictionary=False,
         write_statistics=False,
+        write_batch_size=1 << 16,
     )
     content = buffer.getvalue()
-    shard = Shard(f"ingest/{hashlib.sha256(content).hexdigest()[:20]}.parquet", len(table))
+    shard = Shard(f"ingest/{xxhash.xxh3_128_hexdigest(content)}.parquet", len(table))
     with storage.atomic_write(f"{store}/{shard.name}") as file:
         file.write(content)
     return shard
