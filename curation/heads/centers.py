@@ -1,7 +1,7 @@
 """The plain, sub-center, SKH and ESL heads: one table of centers, sharded over workers by label (Partial FC)."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.optim.sgd import sgd
 
 from curation.heads.margins import build_margin
-from curation.heads.settings import HeadSettings
+from curation.heads.settings import PAPER_SCALE, HeadSettings
 from curation.heads.softmax import Negatives, margin_losses
 from curation.heads.team import Team
 
@@ -34,18 +34,27 @@ class Centers:
 
     @classmethod
     def random(cls, classes: int, dimension: int, settings: HeadSettings, seed: int) -> "Centers":
-        labels = torch.arange(classes).repeat_interleave(1 if settings.head == "plain" else settings.subcenters)
+        labels = torch.arange(classes).repeat_interleave(
+            1 if settings.head in ("plain", "url") else settings.subcenters
+        )
         generator = torch.Generator().manual_seed(seed)
         return cls.of(torch.empty(len(labels), dimension).normal_(0, START_DEVIATION, generator=generator), labels)
 
-    def columns(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def take(self, rows: Tensor) -> "Centers":
-        return Centers(**{name: column[rows] for name, column in self.columns().items()})
+        return Centers(**{name: column[rows] for name, column in vars(self).items()})
 
     def extended(self, more: "Centers") -> "Centers":
-        return Centers(**{name: torch.cat([column, getattr(more, name)]) for name, column in self.columns().items()})
+        return Centers(**{name: torch.cat([column, getattr(more, name)]) for name, column in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a head is told besides the features and the labels."""
+
+    random: np.random.Generator  # the same on every worker
+    margin_strength: float = 1.0
+    variations: Tensor | None = None  # for URL, B x variations: 1, 0, or NaN where unknown
+    pairs: bool = False  # for URL: the batch is made of pairs
 
 
 @dataclass(frozen=True)
@@ -97,11 +106,11 @@ class CenterHead(nn.Module):
         chosen[priority.topk(wanted, sorted=False).indices] = True
         return chosen.repeat_interleave(self.counts)[self.own].nonzero()[:, 0]
 
-    def forward(self, features: Tensor, labels: Tensor, random: np.random.Generator) -> Verdict:
+    def forward(self, features: Tensor, labels: Tensor, step: Step) -> Verdict:
         """B x D raw features and, on the CPU, their labels. The centers' gradient is left in `self.used.grad`."""
         kind, device = self.settings.head, self.team.device
         rows = torch.arange(self.own.start, self.own.stop)
-        self.sampled = self._sample(labels, random) if self.settings.sample_rate < 1 else None
+        self.sampled = self._sample(labels, step.random) if self.settings.sample_rate < 1 else None
         if self.sampled is not None:
             rows = rows[self.sampled]
         self.used = (self.vectors if self.sampled is None else self.vectors[self.sampled]).detach().requires_grad_()
@@ -126,7 +135,8 @@ class CenterHead(nn.Module):
             ignore_above = table.new_full((1,), -math.inf)
         rule = Negatives(
             margin=self.margin,
-            scale=self.settings.scale,
+            strength=step.margin_strength,
+            scale=self.settings.scale or PAPER_SCALE,
             width=width,
             pooled=kind != "skh",
             own_group=torch.where(held, picked[0] // width, -1),
@@ -138,6 +148,10 @@ class CenterHead(nn.Module):
         loss, plane = losses.min(0, keepdim=True)
         subcenters = self.team.sum(rows.to(device)[picked.gather(0, plane)[0]] * held)
         return Verdict(loss.mean(), subcenters, cosines.gather(0, plane)[0])
+
+    def feature_gradient(self, features: Tensor) -> Tensor | None:
+        """After `backward`. Each worker has only the part that came through its own centers."""
+        return None if features.grad is None else self.team.sum(features.grad)
 
     @torch.no_grad()
     def update(self, learning_rate: float, momentum: float, weight_decay: float) -> None:

@@ -14,6 +14,7 @@ from curation.heads.team import Team
 
 SEARCH_ROWS = 2048  # a side of one block of cosines between sub-centers
 MAX_DROPPED_SHARE = 0.5
+LATEST_START_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,14 @@ class Statistics:
         return torch.where(self.count >= 2, self.mean + sigmas * self.deviation, torch.inf)
 
 
+def is_due(images: Images, settings: EslSettings, share_done: float) -> bool:
+    """Whether a round follows the epoch that has just ended."""
+    live = images.labels >= 0
+    if share_done < settings.start_share or (images.subcenters[live] < 0).any():
+        return False
+    return share_done >= LATEST_START_SHARE or bool(images.cosines[live].median() >= settings.start_cosine)
+
+
 class Round:
     """Changes its own copy of the table and the images. Every worker runs it, on the same values."""
 
@@ -76,15 +85,17 @@ class Round:
 
     def _log(self, kind: str, row: int, other: int | None, images: int, score: float, threshold: float) -> None:
         ids, labels = self.centers.ids, self.centers.labels
-        partner = (None, None) if other is None else (int(ids[other]), int(labels[other]))
-        self.events.append(Event(kind, int(ids[row]), int(labels[row]), *partner, images, score, threshold))
+        other_id, other_label = (None, None) if other is None else (int(ids[other]), int(labels[other]))
+        self.events.append(
+            Event(kind, int(ids[row]), int(labels[row]), other_id, other_label, images, score, threshold)
+        )
 
     def _doomed(self) -> Tensor:
         loose = self.statistics.mean <= self.settings.drop_cosine
         return loose | (self.statistics.count < self.settings.min_images)
 
-    def is_premature(self) -> bool:
-        """Whether the head has yet to learn most images. Until then, a low μ says nothing about the labels."""
+    def would_drop_most(self) -> bool:
+        """Then the head has yet to learn, and a low μ says nothing about the labels."""
         count = self.statistics.count
         return bool(count[self._doomed()].sum() > MAX_DROPPED_SHARE * count.sum())
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 LossName = Literal["softmax", "sphereface", "cosface", "arcface", "combined", "curricularface", "adaface"]
-HeadName = Literal["plain", "subcenter", "skh", "esl"]
+HeadName = Literal["plain", "subcenter", "skh", "esl", "url"]
+
+PAPER_SCALE = 64.0
 
 
 def require(condition: bool, message: str) -> None:
@@ -25,6 +27,7 @@ class EslSettings:
     drop_cosine: float = 0.25  # λ3
     merge_sigmas: float = 3.0  # λ4
     start_share: float = 0.2  # of the steps; nothing evolves or is ignored before
+    start_cosine: float = 0.5  # nor while the images' median cosine is under this, until half the steps are done
     min_images: int = 2  # the least that a sub-center is produced from, or survives with
     max_subcenters: int = 8  # a label that has this many produces no more
 
@@ -36,23 +39,55 @@ class EslSettings:
 
 
 @dataclass(frozen=True)
+class UrlSettings:
+    """URL (Shi et al. 2020). It has its own loss, and no Partial FC."""
+
+    groups: int = 16  # K, the sub-embeddings
+    margin: float = 30.0  # taken off the target's logit as it is
+    confidence_weight: float = 0.001  # of L_reg
+    variation_weight: float = 2.0  # of L_cls
+    adversary_weight: float = 2.0  # of L_adv
+    yaw_column: str | None = None  # a column of the input, in degrees; 40 or more either way is the pose variation
+    attribute_columns: tuple[str, ...] = ()  # true/false or 1/0 columns of the input, each one more variation
+    pair_share: float = 0.1  # of the steps, at the end: the confidence alone learns, on pairs of one person
+
+    def __post_init__(self) -> None:
+        require(self.groups >= 2, "groups must be at least 2")
+        require(0 <= self.pair_share < 1, "pair_share must be from 0 to below 1")
+        weights = (self.confidence_weight, self.variation_weight, self.adversary_weight)
+        require(min(self.margin, *weights) >= 0, "the margin and the weights must be 0 or more")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.yaw_column, *self.attribute_columns) if self.yaw_column else self.attribute_columns
+
+    @property
+    def variations(self) -> tuple[str, ...]:
+        return ("blur", "occlusion", *self.columns)
+
+
+@dataclass(frozen=True)
 class HeadSettings:
     loss: LossName = "adaface"
     head: HeadName = "plain"
-    scale: float = 64.0  # s
+    scale: float | None = None  # s; by default the papers' 64 on a large set, and less on a small one
     margin: float | None = None  # the loss's one margin; by default its paper's
     combined_margins: tuple[float, float, float] = (1.0, 0.3, 0.2)  # m1, m2, m3 of the `combined` loss
     subcenters: int = 3  # for each label in the subcenter head, planes in skh, and at the start in esl
     sample_rate: float = 1.0  # Partial FC: the share of labels that a step uses, the batch's own always among them
     noise_filter_cosine: float | None = None  # Partial FC: a negative above this counts as 0; its paper has 0.4
     esl: EslSettings = field(default_factory=EslSettings)
+    url: UrlSettings = field(default_factory=UrlSettings)
 
     def __post_init__(self) -> None:
-        require(self.scale > 0, "scale must be positive")
+        require(self.scale is None or self.scale > 0, "scale must be positive")
         require(self.subcenters >= 1, "subcenters must be at least 1")
         require(0 < self.sample_rate <= 1, "sample_rate must be above 0 and at most 1")
         if self.noise_filter_cosine is not None:
             require(0 < self.noise_filter_cosine <= 1, "noise_filter_cosine must be above 0 and at most 1")
+        if self.head == "url":
+            unused = (self.scale, self.margin, self.noise_filter_cosine)
+            require(unused == (None,) * 3 and self.sample_rate == 1, "the url head takes only the `url` settings")
         m1, m2, m3 = self.combined_margins
         require(1 <= m1 <= 2 and 0 <= m2 <= 1 and 0 <= m3 <= 1, "combined_margins must be 1 to 2, 0 to 1 and 0 to 1")
         if self.margin is not None:

@@ -21,6 +21,7 @@ class Negatives:
     """Which centers count against each of B images, and how. The table is read as groups of `width` rows."""
 
     margin: Margin
+    strength: float  # how much of the margin applies, from 0 to 1
     scale: float
     width: int
     pooled: bool  # a group counts once, with its largest cosine; otherwise each of its rows is in a plane of its own
@@ -136,14 +137,17 @@ def margin_losses(
     def target_cosine(rows: Tensor) -> Tensor:
         return torch.linalg.vecdot(functional.normalize(rows, dim=2), units) * held
 
+    def with_margin(cosine: Tensor) -> Tensor:
+        return cosine.lerp(rule.margin(cosine, features.norm(dim=1)), rule.strength)
+
     # ψ comes first, since a loss may shape the negatives by it; its gradient joins the table's in `_Pass`.
     with torch.no_grad():
         known = team.sum(target_cosine(centers[picked]))
         rule.margin.observe(known, features.norm(dim=1))
-        threshold = rule.margin(known, features.norm(dim=1))
+        threshold = with_margin(known)
     negatives, rows = _Pass.apply(units, centers, picked, threshold, rule)
     cosine = target_cosine(rows)
     cosine = known + (cosine - cosine.detach())
     negatives = team.join(negatives[None], team.size).logsumexp(0)
-    gap = negatives - rule.scale * rule.margin(cosine, features.norm(dim=1))
+    gap = negatives - rule.scale * with_margin(cosine)
     return torch.logaddexp(gap, torch.zeros_like(gap)), known

@@ -23,7 +23,7 @@ class Team:
             return value
         total = value.detach().clone(memory_format=torch.contiguous_format)
         distributed.all_reduce(total)
-        return total + (value - value.detach())
+        return total + (value - value.detach()) if value.requires_grad else total
 
     def join(self, own: Tensor, count: int) -> Tensor:
         """All `count` rows, from each worker's `part` of them. The gradient reaches this worker's own rows."""

@@ -1,6 +1,7 @@
 """Train a backbone on labelled shards, in this process or under Ray Train. The teacher and the retrain both use it."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from curation import storage
+from curation import cluster, storage
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.heads.team import Team
-from curation.models import backbones, hardware
+from curation.models import backbones, hardware, loading
 from curation.models.face import FaceModel
 from curation.progress import console, progress
 from curation.stages.run import Run
@@ -21,50 +22,82 @@ from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
 from curation.training.plan import choose_backbone, make_plan, trainable
 from curation.training.settings import TrainSettings
-from curation.training.sources import byte_ranges
+
+MIN_IMAGES_PER_GPU = 32  # of a batch; with fewer, one more GPU gains nothing
+MANY_GPU_IMAGES = 100_000  # a set this large is worth Ray's start-up, to use all of a machine's GPUs
 
 
 def fit(
     run: Run, settings: TrainSettings, manifest: Manifest, labels: np.ndarray, out: Path, label_map: str | None = None
 ) -> None:
-    """`labels` has an integer for each row of the manifest; -1 leaves it out. `label_map` names where they came from."""
+    """`labels` has an integer for each row of the manifest, or -1 to leave it out. `label_map` names their source."""
     if manifest.kind != "images":
         raise CurationError("Training needs images, and the input holds only embeddings.")
     if labels.shape != (manifest.rows,):
         raise CurationError(f"There are {len(labels):,} labels for {manifest.rows:,} images.")
     labels, names = trainable(labels.astype(np.int64), settings.min_images)
-    images, runtime = int((labels >= 0).sum()), run.config.runtime
-    plan = make_plan(settings, images)
+    plan, runtime = make_plan(settings, labels), run.config.runtime
+    images = int((labels >= 0).sum())
+    labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
     with ExitStack() as stack:
-        pool = None
-        gpu = runtime.device != "cpu" and torch.cuda.is_available()
-        model, network = _starting_model(settings, images, gpu)
-        labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
-        # Neither setting changes what is learnt beyond rounding, so a run may resume with others.
-        recipe = asdict(replace(settings, precision="auto", checkpoint_steps=None))
-        key = storage.digest(manifest.shards, labels_digest, network, recipe, plan.batch_size, plan.steps)
+        gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else torch.cuda.device_count()
+        gpus = 0 if runtime.device == "cpu" else gpus
+        model, network = _starting_model(settings, images, gpus > 0)
+        # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
+        recipe = asdict(replace(plan.settings, precision="auto", checkpoint_steps=None, start_from=None))
+        key = storage.digest(manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
+        origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
         if storage.exists(job.checkpoint):
             done = Checkpoint.load(job.checkpoint).position.step
         else:
-            origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
-            origin["settings"] = asdict(settings)
-            first_checkpoint(model, model.dimension, labels, plan, origin).save(job.checkpoint)
             done = 0
+            first_checkpoint(model, model.dimension, labels, plan, origin).save(job.checkpoint)
         if done < plan.steps:
             console.print(
                 f"Training {network} on {images:,} images of {len(names):,} labels: {plan.steps:,} steps of "
                 f"{plan.batch_size}" + (f", resuming after step {done:,}." if done else ".")
             )
-            byte_ranges(manifest)
             with progress("Training", plan.steps) as advance:
-                advance(done)
-                job.work(Team(hardware.choose_device(runtime.device)), lambda _: advance(1))
-    job.publish(labels, names, out)
+                shown = 0
+
+                def report(step: int) -> None:
+                    nonlocal shown
+                    advance(step - shown)
+                    shown = step
+
+                report(done)
+                _work(run, job, (runtime.workers or 1) > 1 or (gpus > 1 and images >= MANY_GPU_IMAGES), report)
+                report(plan.steps)
+    job.publish(labels, names, origin, out)
 
 
 def _starting_model(settings: TrainSettings, images: int, gpu: bool) -> tuple[FaceModel, str]:
+    """The model, and a name that differs whenever it does."""
+    if settings.start_from:
+        path = loading.locate(settings.start_from)
+        model = loading.load(path)
+        if not list(model.parameters()):
+            raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
+        return model.requires_grad_(), f"{path.name} ({storage.digest(*map(storage.file_digest, loading.files(path)))})"
     name = choose_backbone(settings, images, gpu)
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
-        return backbones.build(name), name
+        return backbones.build(name, settings.image_size, settings.dimension), name
+
+
+def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> None:
+    runtime = run.config.runtime
+    if not cluster.wants_ray(runtime, large):
+        job.work(Team(hardware.choose_device(runtime.device)), report)
+        return
+    job.source()  # finds the images' byte ranges once for all workers, and any fault before Ray starts
+    with cluster.connect(runtime) as resources:
+        from curation.stages import train_ray
+
+        pool = cluster.plan_pool(resources, runtime, gpu=True)
+        if not runtime.workers and pool.gpus_each:
+            pool = replace(pool, workers=min(pool.workers, max(1, job.plan.batch_size // MIN_IMAGES_PER_GPU)))
+        elif not runtime.workers:  # on CPUs, threads share a batch with less overhead than processes do
+            pool = cluster.Pool(1, max(cpus for cpus, _ in resources.nodes), 0)
+        train_ray.launch(job, pool, len(resources.nodes) == 1, run.store, report)

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageFilter
 
-ADAFACE_CHANCE = 0.2
+from curation.models.face import CROP_SIZE
+
 _FILTERS = tuple(Image.Resampling)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
 
@@ -34,11 +35,29 @@ def jitter_colours(image: Image.Image, random: np.random.Generator) -> Image.Ima
     return image
 
 
-def augment(image: Image.Image, kind: str, random: np.random.Generator) -> Image.Image:
-    if kind == "adaface":
-        for change in (keep_patch, lower_resolution, jitter_colours):
-            if random.random() < ADAFACE_CHANCE:
-                image = change(image, random)
+def blur(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Gaussian, with the deviation that OpenCV gives a kernel of 3 to 11 pixels on a standard crop."""
+    radius = random.integers(1, 6)
+    return image.filter(ImageFilter.GaussianBlur((0.3 * radius + 0.5) * image.width / CROP_SIZE))
+
+
+def occlude(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """5 to 15 black blocks of a 7 x 7 grid."""
+    grid = random.permutation(49).reshape(7, 7) < random.integers(5, 16)
+    mask = Image.fromarray(grid).resize(image.size, Image.Resampling.NEAREST)
+    return Image.composite(Image.new("RGB", image.size), image, mask)
+
+
+# name: (the changes, and the chance of each)
+RECIPES = {"adaface": ((keep_patch, lower_resolution, jitter_colours), 0.2), "url": ((blur, occlude), 0.3)}
+
+
+def augment(image: Image.Image, kind: str, random: np.random.Generator) -> tuple[Image.Image, tuple[bool, bool]]:
+    """The new image, and URL's two variations: whether it was blurred, and whether it was occluded."""
+    changes, chance = RECIPES.get(kind, ((), 0))
+    drawn = [change for change in changes if random.random() < chance]
+    for change in drawn:
+        image = change(image, random)
     if kind != "none" and random.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    return image
+    return image, (blur in drawn, occlude in drawn)

@@ -1,7 +1,7 @@
 """Everything that a run has learnt, in one safetensors file that is the same for any number of workers."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -47,9 +47,9 @@ class Checkpoint:
             for part, members in parts.items()
             for name, tensor in members.items()
         }
-        notes = json.dumps({"position": asdict(self.position), "origin": self.origin})
+        notes = {schema.VERSION_KEY: schema.FORMAT_VERSION, "position": vars(self.position), "origin": self.origin}
         with storage.atomic_write(location) as file:
-            file.write(save(tensors, {NOTES_KEY: notes, schema.VERSION_KEY: str(schema.FORMAT_VERSION)}))
+            file.write(save(tensors, {NOTES_KEY: json.dumps(notes)}))
 
     @classmethod
     def load(cls, location: storage.Location) -> "Checkpoint":
@@ -62,9 +62,9 @@ class Checkpoint:
             tensors = load(content)
             # The library gives the metadata only of a local file. It is in the JSON that follows the 8-byte length.
             metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-            schema.check_version(metadata.get(schema.VERSION_KEY), location)
             notes = json.loads(metadata[NOTES_KEY])
-        except (OSError, SafetensorError, KeyError) as error:
+            schema.check_version(notes[schema.VERSION_KEY], location)
+        except (OSError, SafetensorError, KeyError, ValueError) as error:
             raise CurationError(
                 f"Cannot read the checkpoint {location} ({error}): delete it to start again."
             ) from error

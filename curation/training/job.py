@@ -3,8 +3,9 @@
 import csv
 import io
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,12 @@ class Job:
     plan: Plan
     checkpoint: str  # where the newest one is; step 0 is there before any worker starts
 
+    def source(self) -> ShardImages:
+        return ShardImages(self.manifest, self.model.preprocessing.size, self.plan.settings)
+
     def work(self, team: Team, report: Callable[[int], None]) -> None:
         """Train from the checkpoint to the last step. `report` is told the number of each finished step."""
-        source = ShardImages(self.manifest, self.model.preprocessing.size, self.plan.settings.augment)
-        trainer = Trainer(self.model, source, self.plan, Checkpoint.load(self.checkpoint), team)
+        trainer = Trainer(self.model, self.source(), self.plan, Checkpoint.load(self.checkpoint), team)
         trainer.origin |= {"workers": team.size, "device": team.device.type}
         trainer.origin["precision"] = hardware.precision_name(trainer.precision)
 
@@ -47,12 +50,13 @@ class Job:
 
         trainer.run(after_step)
 
-    def publish(self, labels: np.ndarray, names: np.ndarray, out: Path) -> None:
+    def publish(self, labels: np.ndarray, names: np.ndarray, origin: dict[str, Any], out: Path) -> None:
         """Write the results of the finished job. `labels` and `names` are what `plan.trainable` gave."""
         state = Checkpoint.load(self.checkpoint)
+        state.origin.update(origin)  # the same labels may since have come from another file
         self.model.load_state_dict(state.network)
         export.to_onnx(self.model, out / MODEL_FILE)
-        storage.copy(self.checkpoint, out / CHECKPOINT_FILE)
+        state.save(out / CHECKPOINT_FILE)
         head = TrainedHead.of(state, labels, names)
         head.save(out)
         curves, text = state.position.curves, io.StringIO()
@@ -66,7 +70,8 @@ class Job:
             "images_dropped": int(head.dropped.sum()),
             "labels": len(names),
             "subcenters": len(head.centers),
+            "steps": state.position.step,
             "epochs": state.position.epoch,
             "final_loss": curves[-1]["loss"],
         }
-        schema.write_json(out / SUMMARY_FILE, {**summary, **state.origin, **asdict(self.plan)})
+        schema.write_json(out / SUMMARY_FILE, {**summary, **state.origin})

@@ -1,7 +1,7 @@
 """The one loader. An image's place and its augmentation depend only on the seed, the epoch and the position."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,12 +21,14 @@ class Stream(IntEnum):
     ORDER = 1
     AUGMENT = 2
     STEP = 3
+    PAIRS = 4
 
 
 @dataclass(frozen=True)
 class Batch:
     rows: torch.Tensor  # of the whole batch
     inputs: torch.Tensor  # this worker's part of it, on its device
+    variations: torch.Tensor  # of that part, for URL
 
 
 def epoch_order(rows: np.ndarray, batch_size: int, seed: int, epoch: int) -> np.ndarray:
@@ -35,26 +37,38 @@ def epoch_order(rows: np.ndarray, batch_size: int, seed: int, epoch: int) -> np.
     return np.resize(order, (-(-len(rows) // batch_size), batch_size))
 
 
+def pair_order(labels: np.ndarray, batch_size: int, seed: int, epoch: int) -> np.ndarray:
+    """Like `epoch_order`, but slot i of a batch's second half is another image of slot i's label, if it has one."""
+    rows = np.random.default_rng((seed, Stream.PAIRS, epoch)).permutation(np.flatnonzero(labels >= 0))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    starts = np.flatnonzero(np.diff(labels[rows], prepend=-1))
+    following = np.roll(rows, -1)
+    following[np.append(starts[1:], len(rows)) - 1] = rows[starts]
+    places = epoch_order(np.arange(len(rows)), batch_size // 2, seed, epoch)
+    return np.concatenate([rows[places], following[places], rows[places]], axis=1)[:, :batch_size]
+
+
 def load(
     source: Source, order: np.ndarray, team: Team, first: int = 0, seed_and_epoch: tuple[int, int] | None = None
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """The batches of `order` from `first` on, read ahead by threads, and augmented if there is a seed."""
     batch_size = order.shape[1]
     part, on_gpu = team.part(batch_size), team.device.type == "cuda"
 
-    def read(index: int) -> torch.Tensor:
+    def read(index: int) -> tuple[torch.Tensor, torch.Tensor]:
         seeds = None
         if seed_and_epoch:
             seed, epoch = seed_and_epoch
             seeds = [(seed, Stream.AUGMENT, epoch, index * batch_size + slot) for slot in range(batch_size)[part]]
-        inputs = source.read(order[index, part], seeds)
-        return inputs.pin_memory() if on_gpu else inputs
+        inputs, variations = source.read(order[index, part], seeds)
+        return inputs.pin_memory() if on_gpu else inputs, variations
 
     threads = min(MAX_THREADS, max(1, torch.get_num_threads() // (1 if on_gpu else 4)))
     waiting = iter(range(first, len(order)))
-    ahead: deque[Future[torch.Tensor]] = deque()
+    ahead: deque[Future[tuple[torch.Tensor, torch.Tensor]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for index in range(first, len(order)):
             while len(ahead) <= threads and (later := next(waiting, None)) is not None:
                 ahead.append(pool.submit(read, later))
-            yield Batch(torch.from_numpy(order[index]), ahead.popleft().result().to(team.device, non_blocking=True))
+            inputs, variations = (tensor.to(team.device, non_blocking=True) for tensor in ahead.popleft().result())
+            yield Batch(torch.from_numpy(order[index]), inputs, variations)

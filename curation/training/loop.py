@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from curation.errors import CurationError
-from curation.heads.centers import CenterHead, Centers, descend
-from curation.heads.evolution import Images, Round
+from curation.heads.centers import CenterHead, Centers, Step, descend
+from curation.heads.evolution import Images, Round, is_due
 from curation.heads.team import Team
+from curation.heads.url import UrlHead
 from curation.models import hardware
 from curation.training.checkpoint import Checkpoint, Position
-from curation.training.loader import Batch, Stream, epoch_order, load
+from curation.training.loader import Batch, Stream, epoch_order, load, pair_order
 from curation.training.plan import Plan
 from curation.training.sources import Source
 
@@ -28,7 +29,9 @@ def first_checkpoint(
     """Step 0. `labels` run from 0 without gaps; -1 leaves an image out."""
     centers = Centers.random(int(labels.max()) + 1, dimension, plan.settings, plan.settings.seed)
     images, position = Images.unseen(torch.tensor(labels)), Position(next_id=len(centers.ids))
-    return Checkpoint(network.state_dict(), {}, {}, centers, images, position, origin)
+    return Checkpoint(
+        network.state_dict(), {}, {}, centers, images, position, {**origin, "settings": asdict(plan.settings)}
+    )
 
 
 class Trainer:
@@ -51,7 +54,11 @@ class Trainer:
             self.velocity[name].copy_(velocity)
         shared = team.size > 1 and self.weights
         self.replica = DistributedDataParallel(network, broadcast_buffers=False) if shared else network
-        self.head = CenterHead(start.centers, self.settings, team, self.precision)
+        self.head = (
+            UrlHead(start.centers, self.settings.url, team)
+            if self.settings.head == "url"
+            else CenterHead(start.centers, self.settings, team, self.precision)
+        )
         if start.head:
             self.head.load_state_dict(start.head)
         self.images, self.position, self.origin = start.images, start.position, start.origin
@@ -63,42 +70,46 @@ class Trainer:
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
         """Train to the plan's last step. In `after_step`, the state is fit to be saved."""
-        at, seed = self.position, self.settings.seed
+        at, plan, seed = self.position, self.plan, self.settings.seed
         with torch.random.fork_rng([self.team.device] if self.team.device.type == "cuda" else []):
-            while at.step < self.plan.steps:
-                self._set_training()
-                rows = np.flatnonzero(self.images.labels.numpy() >= 0)
-                order = epoch_order(rows, self.plan.batch_size, seed, at.epoch)
-                remaining = order[: at.batch + self.plan.steps - at.step]
-                with closing(load(self.source, remaining, self.team, at.batch, (seed, at.epoch))) as batches:
+            while at.step < plan.steps:
+                labels = self.images.labels.numpy()
+                if at.step < plan.pairs_from:
+                    order = epoch_order(np.flatnonzero(labels >= 0), plan.batch_size, seed, at.epoch)
+                    order = order[: at.batch + plan.pairs_from - at.step]
+                else:
+                    order = pair_order(labels, plan.batch_size, seed, at.epoch)[: at.batch + plan.steps - at.step]
+                self._set_mode()
+                with closing(load(self.source, order, self.team, at.batch, (seed, at.epoch))) as batches:
                     for batch in batches:
                         self._step(batch)
-                        if at.batch == len(order) or at.step == self.plan.steps:
+                        if at.batch == len(order):
                             self._evolve()
                             at.epoch, at.batch = at.epoch + 1, 0
                         after_step()
 
-    def _set_training(self) -> None:
-        for module in self.network.train().modules():
+    def _set_mode(self) -> None:
+        for module in self.network.train(self.position.step < self.plan.pairs_from).modules():
             if self.settings.freeze_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
                 module.eval()
 
     def _step(self, batch: Batch) -> None:
-        at, settings, team = self.position, self.settings, self.team
+        at, settings, team, size = self.position, self.settings, self.team, len(batch.rows)
         random = np.random.default_rng((settings.seed, Stream.STEP, at.step))
         torch.manual_seed(int(random.integers(1 << 62)) + team.rank)  # for dropout
-        with hardware.autocast(team.device, self.precision):
+        variations = team.join(batch.variations, size) if settings.head == "url" else None
+        step = Step(random, self.plan.margin_strength(at.step), variations, at.step >= self.plan.pairs_from)
+        with hardware.autocast(team.device, self.precision), torch.set_grad_enabled(not step.pairs):
             own = self.replica(batch.inputs).float()
-        features = team.join(own.detach(), len(batch.rows)).requires_grad_()
-        verdict = self.head(features, self.images.labels[batch.rows], random)
+        features = team.join(own.detach(), size).requires_grad_(own.requires_grad)
+        verdict = self.head(features, self.images.labels[batch.rows], step)
         verdict.loss.backward()
-        assert features.grad is not None
-        # Each worker has the gradient that came through its own centers, and the replicas' gradients are averaged.
-        gradient = team.sum(features.grad)
-        if own.requires_grad:
-            own.backward(gradient[team.part(len(features))] * team.size)
-        norm = nn.utils.clip_grad_norm_(
-            list(self.weights.values()) or [features], settings.max_gradient_norm or math.inf
+        if (gradient := self.head.feature_gradient(features)) is not None:
+            own.backward(gradient[team.part(size)] * team.size)  # the replicas' gradients are averaged
+        norm = (
+            nn.utils.clip_grad_norm_(self.network.parameters(), settings.max_gradient_norm or math.inf)
+            if own.requires_grad
+            else torch.zeros(())
         )
         loss = verdict.loss.item()
         if not math.isfinite(loss + norm.item()):
@@ -143,12 +154,10 @@ class Trainer:
 
     def _evolve(self) -> None:
         at, esl = self.position, self.settings.esl
-        if self.settings.head != "esl" or at.step < esl.start_share * self.plan.steps:
-            return
-        if ((self.images.labels >= 0) & (self.images.subcenters < 0)).any():  # the run is shorter than an epoch
+        if self.settings.head != "esl" or not is_due(self.images, esl, at.step / self.plan.steps):
             return
         changes = Round(self.head.gather(), self.images, esl, at.next_id)
-        if changes.is_premature():
+        if changes.would_drop_most():
             return
         if esl.produce and at.step < self.plan.steps:  # a sub-center made now would never be trained or tested
             changes.produce(self.embed)
@@ -157,6 +166,7 @@ class Trainer:
         if esl.merge:
             changes.merge(self.team)
         centers, self.images = changes.finish()
+        assert isinstance(self.head, CenterHead)
         self.head.hold(centers)
         at.next_id = changes.next_id
         at.events += [{"round": at.epoch, "step": at.step, **asdict(event)} for event in changes.events]

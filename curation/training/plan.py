@@ -1,32 +1,45 @@
 """From the labels and the settings to a run with nothing left open. The number of workers plays no part."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from curation.errors import CurationError
+from curation.heads.settings import PAPER_SCALE
 from curation.training.settings import TrainSettings
 
 LARGE_SET_IMAGES = 500_000  # from here on, the papers' batch size and epochs
-SMALL_SET_VIEWS = 100_000  # images that a small set is trained on, counting repeats
+SMALL_SET_VIEWS = 80_000  # images that a small set is trained on, counting repeats
 
 
 @dataclass(frozen=True)
 class Plan:
-    settings: TrainSettings
+    settings: TrainSettings  # with the defaults filled in
     batch_size: int
     steps: int
     peak_rate: float
 
+    @property
+    def pairs_from(self) -> int:
+        """The step from which URL's confidence learns alone."""
+        return self.steps - int(self.settings.url.pair_share * self.steps) * (self.settings.head == "url")
+
     def learning_rate(self, step: int) -> float:
-        """For a step counted from 0: a linear warm-up, then cosine decay or divisions by 10."""
-        warmup = round(self.settings.warmup_share * self.steps)
+        """For a step counted from 0: a linear warm-up, then cosine decay or divisions by 10. URL's pairs start anew."""
+        steps = self.pairs_from
+        if step >= steps:
+            step, steps = step - steps, self.steps - steps
+        warmup = round(self.settings.warmup_share * steps)
         if step < warmup:
             return self.peak_rate * (step + 1) / warmup
         if self.settings.decay_shares:
-            return self.peak_rate / 10 ** sum(step >= round(share * self.steps) for share in self.settings.decay_shares)
-        return self.peak_rate * (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+            return self.peak_rate / 10 ** sum(step >= round(share * steps) for share in self.settings.decay_shares)
+        return self.peak_rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+
+    def margin_strength(self, step: int) -> float:
+        return min(1, (step + 1) / max(1, (self.settings.margin_warmup_share or 0) * self.steps))
 
     @property
     def checkpoint_steps(self) -> int:
@@ -58,9 +71,22 @@ def choose_backbone(settings: TrainSettings, images: int, gpu: bool) -> str:
     return "ir18" if images < LARGE_SET_IMAGES else "ir50"
 
 
-def make_plan(settings: TrainSettings, images: int) -> Plan:
-    by_size = 512 if images >= LARGE_SET_IMAGES else 256 if images >= 100_000 else 128 if images >= 8_000 else 64
+def make_plan(settings: TrainSettings, labels: np.ndarray) -> Plan:
+    """`labels` are what `trainable` gave."""
+    images, classes = int((labels >= 0).sum()), int(labels.max()) + 1
+    large = images >= LARGE_SET_IMAGES
+    by_size = 512 if large else 256 if images >= 100_000 else 128 if images >= 8_000 else 64
     batch_size = settings.batch_size or min(by_size, images)
-    epochs = settings.epochs or (26 if images >= LARGE_SET_IMAGES else min(60, max(20, SMALL_SET_VIEWS // images)))
-    steps = settings.steps or epochs * math.ceil(images / batch_size)
-    return Plan(settings, batch_size, steps, settings.learning_rate or (0.01 if settings.start_from else 0.1))
+    epochs = settings.epochs or (26 if large else min(60, max(16, SMALL_SET_VIEWS // images)))
+    defaults: dict[str, Any] = {
+        "batch_size": batch_size,
+        "steps": epochs * math.ceil(images / batch_size),
+        "learning_rate": 0.01 if settings.start_from else 0.1,
+        # In a short run, the full margin at the papers' scale leaves the target cosine near 0.
+        "scale": None if settings.head == "url" else PAPER_SCALE if large else max(12, round(4 * math.log(classes))),
+        "margin_warmup_share": 0.0 if large else 0.2,
+        "augment": "url" if settings.head == "url" else "adaface",
+    }
+    chosen = {name: value for name, value in defaults.items() if getattr(settings, name) in (None, "auto")}
+    final = defaults | {name: getattr(settings, name) for name in defaults.keys() - chosen.keys()}
+    return Plan(replace(settings, **chosen), final["batch_size"], final["steps"], final["learning_rate"])

@@ -14,6 +14,8 @@ class TrainSettings(HeadSettings):
 
     backbone: BackboneName = "auto"
     start_from: str | None = None  # a model whose network and weights training starts from, in place of a backbone
+    image_size: int | None = None  # the backbone's input, in pixels; by default its own
+    dimension: int | None = None  # of the backbone's embedding; by default its own
     freeze_batch_norm: bool = False  # keep the running statistics, and use them in training
     min_images: int = 2  # labels with fewer images are left out
     epochs: int | None = None
@@ -21,11 +23,12 @@ class TrainSettings(HeadSettings):
     batch_size: int | None = None  # over all workers
     learning_rate: float | None = None  # the peak
     warmup_share: float = 0.1  # of the steps
+    margin_warmup_share: float | None = None  # of the steps, over which the margin grows from nothing
     decay_shares: tuple[float, ...] = ()  # divide the rate by 10 at these shares of the steps; with none, cosine decay
     momentum: float = 0.9
     weight_decay: float = 5e-4
     max_gradient_norm: float | None = 5.0  # of the backbone
-    augment: Literal["none", "mirror", "adaface"] = "adaface"  # `adaface` includes the mirror
+    augment: Literal["auto", "none", "mirror", "adaface", "url"] = "auto"  # the last two include the mirror
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: int = 0
     checkpoint_steps: int | None = None  # steps between checkpoints
@@ -36,9 +39,12 @@ class TrainSettings(HeadSettings):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"{name} must be at least 1")
         for name in ("learning_rate", "max_gradient_norm"):
             require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be positive")
+        if self.start_from:
+            built = (self.backbone, self.image_size, self.dimension)
+            require(built == ("auto", None, None), "start_from sets the backbone, image_size and dimension itself")
         require(self.batch_size is None or self.batch_size >= 2, "batch_size must be at least 2")
-        shares = (self.warmup_share, *self.decay_shares)
-        require(all(0 <= share <= 1 for share in shares), "warmup_share and decay_shares must be from 0 to 1")
+        shares = (self.warmup_share, self.margin_warmup_share or 0, *self.decay_shares)
+        require(all(0 <= share <= 1 for share in shares), "shares of the steps must be from 0 to 1")
         require(0 <= self.momentum < 1, "momentum must be from 0 to below 1")
         require(self.weight_decay >= 0 and self.seed >= 0, "weight_decay and seed must be 0 or more")
 

@@ -9,27 +9,52 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from PIL import Image
+from torch import Tensor
 
 from curation import schema, storage
 from curation.data.images import decode
 from curation.data.shards import Manifest
 from curation.errors import CurationError
+from curation.heads.settings import UrlSettings
+from curation.models.face import square_crop
 from curation.training.augment import augment
+from curation.training.settings import TrainSettings
 
 DECODED_BYTES = 1 << 30  # a set whose pixels fit in this is decoded only once
+PROFILE_DEGREES = 40
+
+
+Seeds = Sequence[tuple[int, ...]]
 
 
 class Source(Protocol):
-    def read(self, rows: np.ndarray, seeds: Sequence[tuple[int, ...]] | None) -> torch.Tensor:
-        """The network's input for these rows, each augmented by its own seed, or with no seeds not at all."""
+    def read(self, rows: np.ndarray, seeds: Seeds | None) -> tuple[Tensor, Tensor]:
+        """The network's input and URL's variations for these rows, each augmented by its seed if there are seeds."""
 
 
 class Embeddings:
     def __init__(self, vectors: np.ndarray) -> None:
         self.vectors = vectors
 
-    def read(self, rows: np.ndarray, seeds: Sequence[tuple[int, ...]] | None) -> torch.Tensor:
-        return torch.from_numpy(self.vectors[rows].astype(np.float32))
+    def read(self, rows: np.ndarray, seeds: Seeds | None) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.vectors[rows].astype(np.float32)), torch.empty(len(rows), 0)
+
+
+def attributes(manifest: Manifest, settings: UrlSettings) -> np.ndarray:
+    """N x URL's columns, as 1, 0, or NaN where the input has no value."""
+    values = np.empty((manifest.rows, len(settings.columns)), np.float32)
+    for index, name in enumerate(settings.columns):
+        try:
+            pieces = [table[name].cast(pa.float32(), safe=False).to_numpy() for table in manifest.tables([name])]
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise CurationError(f"The column {name} must hold numbers or booleans: {error}") from error
+        column = np.concatenate(pieces)
+        if name == settings.yaw_column:
+            column = np.where(np.isnan(column), np.nan, np.abs(column) >= PROFILE_DEGREES)
+        elif not np.isin(column[~np.isnan(column)], (0, 1)).all():
+            raise CurationError(f"The column {name} is in url.attribute_columns, so it must hold only 1 and 0.")
+        values[:, index] = column
+    return values
 
 
 def _find_images(location: str) -> Iterator[tuple[int, int]]:
@@ -66,8 +91,9 @@ def byte_ranges(manifest: Manifest) -> np.ndarray:
 class ShardImages:
     """Reads single images by byte range, so the order is free whatever the size and the sorting of the shards."""
 
-    def __init__(self, manifest: Manifest, size: int, augmentation: str) -> None:
-        self.size, self.augmentation = size, augmentation
+    def __init__(self, manifest: Manifest, size: int, settings: TrainSettings) -> None:
+        self.size, self.augmentation = size, settings.augment
+        self.attributes = attributes(manifest, settings.url)
         self.filesystem, store = storage.resolve(manifest.store)
         self.paths = [f"{store}/{shard.name}" for shard in manifest.shards]
         self.ends = np.cumsum([shard.rows for shard in manifest.shards])
@@ -75,27 +101,22 @@ class ShardImages:
         self.keeps = manifest.rows * size * size * 4 <= DECODED_BYTES  # Pillow pads a pixel to 4 bytes
         self.decoded: dict[int, Image.Image] = {}
 
-    def _shrink(self, image: Image.Image) -> Image.Image:
-        if image.width != image.height:
-            raise CurationError(f"Training needs square, aligned crops, and one is {image.width} x {image.height}.")
-        if image.width % self.size == 0:  # the box filter of the exported model
-            return image.reduce(image.width // self.size)
-        return image.resize((self.size, self.size), Image.Resampling.BILINEAR)
-
     def _images(self, rows: list[int]) -> list[Image.Image]:
         images = self.decoded if self.keeps else {}
         if missing := [row for row in rows if row not in images]:
             paths = [self.paths[shard] for shard in np.searchsorted(self.ends, missing, side="right")]
             starts, ends = self.ranges[missing].T.tolist()
             contents = self.filesystem.cat_ranges(paths, starts, ends, on_error="raise")
-            images.update(zip(missing, (self._shrink(decode(content)) for content in contents), strict=True))
+            images.update(zip(missing, (square_crop(decode(content), self.size) for content in contents), strict=True))
         return [images[row] for row in rows]
 
-    def read(self, rows: np.ndarray, seeds: Sequence[tuple[int, ...]] | None) -> torch.Tensor:
-        """N x 3 x size x size, uint8, channels last."""
+    def read(self, rows: np.ndarray, seeds: Seeds | None) -> tuple[Tensor, Tensor]:
+        """The pixels are N x 3 x size x size, uint8, channels last."""
         pixels = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        changed = np.zeros((len(rows), 2), np.float32)
         for index, image in enumerate(self._images(rows.tolist())):
-            pixels[index] = (
-                image if seeds is None else augment(image, self.augmentation, np.random.default_rng(seeds[index]))
-            )
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+            if seeds is not None:
+                image, changed[index] = augment(image, self.augmentation, np.random.default_rng(seeds[index]))
+            pixels[index] = np.asarray(image)
+        variations = np.concatenate([changed, self.attributes[rows]], axis=1)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2), torch.from_numpy(variations)

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from curation import schema
+from curation.errors import CurationError
 from curation.heads.team import Team
 from curation.models import hardware
 from curation.training.checkpoint import Checkpoint
@@ -36,7 +37,7 @@ EVENTS = pa.schema(
 class TrainedHead:
     """S centers and N images. Labels are numbered as the caller numbered them."""
 
-    kind: str  # plain, subcenter, skh or esl
+    kind: str  # plain, subcenter, skh, esl or url
     centers: np.ndarray  # S x D, unit length, sorted by label; in skh, row i is in plane i % subcenters
     center_labels: np.ndarray  # S
     center_ids: np.ndarray  # S: the names that `events` uses
@@ -91,9 +92,11 @@ class TrainedHead:
 
 def fit_head(embeddings: np.ndarray, labels: np.ndarray, settings: TrainSettings, device: str = "auto") -> TrainedHead:
     """Train a head alone, on N x D frozen embeddings with int64 labels; -1 leaves an image out."""
+    if settings.head == "url":
+        raise CurationError("The url head learns from images, not from frozen embeddings.")
     labels, names = trainable(labels, settings.min_images)
-    plan, network = make_plan(settings, int((labels >= 0).sum())), nn.Identity()
-    start = first_checkpoint(network, embeddings.shape[1], labels, plan, {"settings": vars(settings)})
+    plan, network = make_plan(settings, labels), nn.Identity()
+    start = first_checkpoint(network, embeddings.shape[1], labels, plan, {})
     trainer = Trainer(network, Embeddings(embeddings), plan, start, Team(hardware.choose_device(device)))
     trainer.run()
     return TrainedHead.of(trainer.checkpoint(), labels, names)
