@@ -16,6 +16,8 @@ from curation.evaluation.roc import Scores
 from curation.evaluation.verification import score_pairs
 
 FOLDS = 10
+_FORMS = "`name i j`, `name i name j` or `path path 0|1`"
+_ENDS_LIKE_A_PAIR = re.compile(r"""[\s,;|"]\d{1,3}[\s,;|"]*$""")  # so a damaged first pair is not taken for a title
 _VERDICTS = {"1": True, "true": True, "0": False, "false": False, "-1": False}
 
 
@@ -52,26 +54,27 @@ def read_pairs(path: Path) -> tuple[list[Pair], int]:
     """The pairs, and the number of folds. Titles and column names may stand above the first pair."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        rows = [(number, _fields(line)) for number, line in enumerate(text.splitlines(), 1) if line.lstrip()[:1] != "#"]
+        rows = [
+            (number, line, _fields(line))
+            for number, line in enumerate(text.splitlines(), 1)
+            if line.lstrip()[:1] != "#"
+        ]
     except (OSError, UnicodeDecodeError, csv.Error) as error:
         raise CurationError(f"Cannot read {path} as UTF-8 text: {error}") from error
     pairs: list[Pair] = []
     header: list[int] = []
-    for number, fields in rows:
+    for number, line, fields in rows:
         numbers = [whole for whole in map(_whole, fields) if whole is not None]
         if pair := _pair(fields):
             pairs.append(pair)
         elif not pairs and 0 < len(numbers) == len(fields) <= 2:
             header = numbers
-        elif fields and (pairs or header or (numbers and len(fields) <= 4 and _whole(fields[-1]) is not None)):
-            raise CurationError(
-                f"{path}, line {number}: expected `name i j`, `name i name j` or `path path 0|1`, "
-                f"not `{' '.join(fields)[:100]}`."
-            )
+        elif fields and (pairs or header or _ENDS_LIKE_A_PAIR.search(line)):
+            raise CurationError(f"{path}, line {number}: expected {_FORMS}, not {line[:100]!r}.")
     if header and len(pairs) != 2 * math.prod(header):
         raise CurationError(f"{path} has {len(pairs)} pairs, but its header announces {2 * math.prod(header)}.")
     if not pairs:
-        raise CurationError(f"{path} lists no pairs.")
+        raise CurationError(f"{path} lists no pairs: each line must be {_FORMS}.")
     return pairs, header[0] if len(header) == 2 and header[0] > 1 else FOLDS
 
 

@@ -108,13 +108,12 @@ def mobilefacenet(size: int, dimension: int) -> nn.Module:
 
 
 def small(size: int, dimension: int) -> nn.Module:
-    """Eight dense convolutions, for CPUs: there, depthwise convolutions and PReLU have slow gradients."""
+    """Six dense convolutions, for CPUs: there, depthwise convolutions and PReLU have slow gradients."""
     layers: list[nn.Module] = []
     for inputs, width, residual in [(3, 32, False), (32, 64, True), (64, 128, True), (128, 256, False)]:
         layers += [*_conv_norm(inputs, width, 3, 2), nn.ReLU(inplace=True)]
         if residual:
-            branch = [*_conv_norm(width, width, 3), nn.ReLU(inplace=True), *_conv_norm(width, width, 3)]
-            layers.append(Residual(nn.Sequential(*branch)))
+            layers.append(Residual(nn.Sequential(*_conv_norm(width, width, 3), nn.ReLU(inplace=True))))
     return nn.Sequential(
         *layers,
         nn.Flatten(),

@@ -94,6 +94,7 @@ def test_a_pairs_file_reads_the_same_however_it_was_saved(text, tmp_path):
         (PAIRS + "Bo\t1\t3\n", "5 pairs, but its header announces 4"),
         (PAIRS.replace("Bo\t1\t3", "Bo\tone\t3"), "line 4"),
         ("Bo x 2\nBo 1 2\n", "line 1"),
+        ("B\to,1,2\nBo,1,2\n", "line 1"),
         ("", "no pairs"),
         (PAIRS, "lacks 4 of the 4 images"),
     ],
