@@ -53,10 +53,10 @@ class Manifest:
 
     def join(self, path: Path) -> None:
         """Write the shards end to end as one file."""
-        with storage.atomic_write(path) as file:
-            with pq.ParquetWriter(file, schema.read_table(self.locations[0]).schema) as writer:
-                for location in self.locations:
-                    writer.write_table(schema.read_table(location))
+        columns = schema.read_table(self.locations[0]).schema
+        with storage.atomic_write(path) as file, pq.ParquetWriter(file, columns) as writer:
+            for location in self.locations:
+                writer.write_table(schema.read_table(location))
 
     def save(self, path: Path) -> None:
         """The store's location is left out, so that moving the store invalidates nothing."""

@@ -17,7 +17,7 @@ CODE = {
     "extract": ("models", "data/images.py"),
     "evolve": ("cleaning", "heads", "training"),
     "merge": ("cleaning",),
-    "report": ("report",),
+    "report": ("report", "inspection", "results.py", "cleaning/override_file.py"),
     "retrain": _TRAINING,
     "evaluate": ("models", "evaluation"),
 }
