@@ -6,10 +6,23 @@ from typing import TYPE_CHECKING, Any
 from curation.errors import CurationError
 
 if TYPE_CHECKING:
-    from curation.api import clean, embed, evaluate, init, train
+    from curation.api import clean, diff, embed, evaluate, explain, export, init, leakage, measure, train
     from curation.results import Results
 
-__all__ = ["CurationError", "Results", "clean", "embed", "evaluate", "init", "train"]
+__all__ = [
+    "CurationError",
+    "Results",
+    "clean",
+    "diff",
+    "embed",
+    "evaluate",
+    "explain",
+    "export",
+    "init",
+    "leakage",
+    "measure",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
     import polars as pl
 
+    from curation.inspection.diff import Diff
     from curation.results import Results
 
 Name = str | Path
@@ -181,3 +182,44 @@ def evaluate(
     if out:
         schema.write_json(Path(out).expanduser(), metrics)
     return metrics
+
+
+def measure(run: Name, mix: str = "mixed", seed: int = 0) -> dict[str, Any]:
+    """Take a finished run's labels as the truth, plant noise in them, clean again, and score each kind of noise."""
+    from curation.stages import measure
+
+    return measure.on_run(Run.open(Path(run)), mix, seed)
+
+
+def explain(run: Name, key_or_label: str) -> str:
+    """What was done to an image or a label and why, in plain words."""
+    from curation.inspection.explain import explain
+    from curation.results import Results
+
+    return explain(Results(run), key_or_label)
+
+
+def diff(before: Name, after: Name) -> "Diff":
+    """How two runs differ. Print it, or read the polars frame in its `changes`."""
+    from curation.inspection.diff import diff
+    from curation.results import Results
+
+    return diff(Results(before), Results(after))
+
+
+def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: Name | None = None) -> "pl.DataFrame":
+    """The people of a run who are also in a benchmark. `remove` names an overrides file to take them out with."""
+    from curation.stages import leakage
+
+    opened = Run.open(Path(run))
+    found = leakage.find(opened, os.fspath(benchmark), os.fspath(images) if images else None)
+    if remove:
+        leakage.remove(opened, found, Path(remove))
+    return found
+
+
+def export(run: Name, format: str, out: Name) -> tuple[int, int]:
+    """Write the kept images as `rec`, `folder`, `webdataset` or `parquet`. Returns the numbers of images and labels."""
+    from curation.stages.export import export
+
+    return export(Run.open(Path(run)), format, Path(out))

@@ -1,5 +1,6 @@
 """The `curation` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import json
 import shlex
 import shutil
 import sys
@@ -25,6 +26,8 @@ Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Folders or file
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Model = Annotated[str, Option(help=MODEL_HELP)]
 Teacher = Annotated[str | None, Option(help=f"{MODEL_HELP} Without it, one is trained on the noisy labels.")]
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="The output folder of `clean`, or a DVC project.")]
+PairImages = Annotated[Path | None, Option(help="The folder that a pairs file refers to.")]
 Preset = Annotated[str | None, Option(help="A set of settings: ms1mv0 has the papers' recipes.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="SECTION.NAME=VALUE", help="Set any parameter. May be repeated.")
@@ -115,7 +118,7 @@ def evaluate(
     model: Model,
     pairs: Annotated[Path, Option(help="A pairs file, a .bin pack, an IJB folder, or a probe and gallery folder.")],
     out: Annotated[Path, Option(help="The JSON file to write.")] = Path("metrics.json"),
-    images: Annotated[Path | None, Option(help="The folder that a pairs file refers to.")] = None,
+    images: PairImages = None,
     assignments: Assignments = None,
 ) -> None:
     """Score a face model on a benchmark."""
@@ -123,6 +126,52 @@ def evaluate(
 
     metrics = curation.evaluate(model, pairs, images=images, out=out, settings=_settings(assignments))
     echo(f"{describe(metrics)}\nScores: {out}")
+
+
+@app.command()
+def explain(run: RunFolder, key_or_label: str) -> None:
+    """Say what was done to an image or a label, and why."""
+    echo(curation.explain(run, key_or_label))
+
+
+@app.command()
+def diff(before: RunFolder, after: RunFolder) -> None:
+    """Compare two runs."""
+    echo(curation.diff(before, after))
+
+
+@app.command()
+def export(
+    run: RunFolder, format: Annotated[str, Option(help="rec, folder, webdataset or parquet.")], out: Out
+) -> None:
+    """Write the cleaned set for another trainer."""
+    images, labels = curation.export(run, format, out)
+    echo(f"Exported {images:,} images under {labels:,} labels to {out}.")
+
+
+@app.command()
+def leakage(
+    run: RunFolder,
+    benchmark: Annotated[str, Argument(help="A .bin pack, a pairs file, or any input with a label for each person.")],
+    images: PairImages = None,
+    remove: Annotated[Path | None, Option(help="An overrides file, to which their removal is added.")] = None,
+) -> None:
+    """List the training people who also appear in a benchmark."""
+    from curation.stages.leakage import describe
+
+    echo(describe(curation.leakage(run, benchmark, images=images, remove=remove)))
+    if remove:
+        echo(f"Clean again with the overrides in {remove} to take them out.")
+
+
+@app.command()
+def measure(
+    run: RunFolder,
+    mix: Annotated[str, Option(help="The noise: clean, light, mixed, flips, splits or heavy.")] = "mixed",
+    seed: int = 0,
+) -> None:
+    """Plant noise in a run's cleaned labels, and print as JSON how well it is found."""
+    echo(json.dumps(curation.measure(run, mix, seed), indent=2))
 
 
 @app.command()

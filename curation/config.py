@@ -3,7 +3,8 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
@@ -51,6 +52,33 @@ class Config:
     retrain: TrainSettings = dataclasses.field(default_factory=TrainSettings)
     evaluate: EvaluateSettings = dataclasses.field(default_factory=EvaluateSettings)
     runtime: RuntimeSettings = dataclasses.field(default_factory=RuntimeSettings)
+
+
+PATH_SETTINGS = (
+    "ingest.detector",
+    "teacher.model",
+    "teacher.start_from",
+    "merge.overrides",
+    "retrain.start_from",
+    "evaluate.pairs",
+    "evaluate.images",
+    "runtime.store",
+)
+
+
+def absolute(name: str | Path) -> Path:
+    """Without `~` and `..`. A symbolic link keeps its own name."""
+    return Path(os.path.normpath(Path(name).expanduser().absolute()))
+
+
+def relocated(config: Config, move: Callable[[str], str]) -> Config:
+    """With `move` applied to each local path."""
+
+    def moved(name: str | None) -> str | None:
+        return move(name) if name and "://" not in name else name
+
+    paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS}
+    return validate(assign(dataclasses.asdict(config), {**paths, "sources": list(map(moved, config.sources))}))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

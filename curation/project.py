@@ -15,16 +15,6 @@ from curation.stages.run import PROJECT_OUTPUTS
 TEMPLATES = Path(__file__).parent / "templates"
 PARAMS = "params.yaml"
 NO_OVERRIDES = "verdict,a,b\n"
-_PATH_SETTINGS = (
-    "ingest.detector",
-    "teacher.model",
-    "teacher.start_from",
-    "retrain.start_from",
-    "merge.overrides",
-    "evaluate.pairs",
-    "evaluate.images",
-    "runtime.store",
-)
 
 
 def read_preset(name: str) -> dict[str, Any]:
@@ -42,9 +32,7 @@ def load_config(folder: Path) -> config.Config:
 
 def _from_project(name: str, folder: Path) -> str:
     """A path as the project will see it: relative if it lies inside, so that the project can be moved."""
-    if "://" in name:
-        return name
-    path = Path(name).expanduser().resolve()
+    path = config.absolute(name)
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
@@ -67,19 +55,16 @@ def _start_dvc(folder: Path) -> None:
 
 def create(folder: Path, values: Mapping[str, Any]) -> None:
     """Write the pipeline, with `values` (by dotted name) in its params.yaml."""
-    folder = folder.resolve()
+    folder = config.absolute(folder)
     if taken := [name for name in ("dvc.yaml", PARAMS, PROJECT_OUTPUTS) if (folder / name).exists()]:
         raise CurationError(f"{folder} already has {taken[0]}: choose another folder.")
-    values = {
-        name: _from_project(str(value), folder) if name in _PATH_SETTINGS and value else value
-        for name, value in values.items()
-    }
-    values["sources"] = [_from_project(source, folder) for source in values["sources"]]
-    params = config.assign(config.read_yaml(TEMPLATES / "configs" / PARAMS), values)
-    checked = config.validate(params)
+    params = config.read_yaml(TEMPLATES / "configs" / PARAMS)
+    given = config.validate(config.assign({}, values))
+    moved = config.relocated(given, lambda name: _from_project(name, folder))
     # `--set` gives text; the file gets the numbers and booleans that it stands for.
-    typed = {name: config.lookup(checked, name) for name in values}
+    typed = {name: config.lookup(moved, name) for name in values}
     config.assign(params, {name: list(value) if isinstance(value, tuple) else value for name, value in typed.items()})
+    checked = config.validate(params)
 
     folder.mkdir(parents=True, exist_ok=True)
     _start_dvc(folder)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from curation import schema
-from curation.config import Config, validate
+from curation.config import Config, absolute, relocated, validate
 from curation.errors import CurationError
 
 PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
@@ -19,7 +19,7 @@ class Run:
     @property
     def store(self) -> str:
         url = self.config.runtime.store or str(self.out / "store")
-        return url.rstrip("/") if "://" in url else str(Path(url).expanduser().absolute())
+        return url.rstrip("/") if "://" in url else str(absolute(url))
 
     def folder(self, stage: str) -> Path:
         """The private outputs of a stage."""
@@ -50,7 +50,8 @@ class Run:
         return self.out / "report.html"
 
     def save(self) -> None:
-        schema.write_json(self.out / SETTINGS_FILE, asdict(self.config))
+        """With absolute paths, so that the run can be opened from any folder."""
+        schema.write_json(self.out / SETTINGS_FILE, asdict(relocated(self.config, lambda name: str(absolute(name)))))
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
