@@ -4,6 +4,7 @@ import csv
 import logging
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,15 +84,20 @@ def _find(folder: Path, name: str) -> Path | None:
     return next((path for suffix in suffixes if (path := folder / f"{name}{suffix}").is_file()), None)
 
 
-def evaluate(embed: Embed, path: Path, folder: Path) -> Scores:
-    pairs, folds = read_pairs(path)
-    names, first_use, rows = np.unique([pair.images for pair in pairs], return_index=True, return_inverse=True)
-    found = {name: _find(folder, name) for name in names.tolist()}
+def find_images(names: Iterable[str], path: Path, folder: Path) -> dict[str, Path]:
+    """The file in `folder` for each distinct image name of the pair list at `path`."""
+    found = {name: _find(folder, name) for name in dict.fromkeys(names)}
     if missing := [name for name, file in found.items() if file is None]:
         raise CurationError(
             f"{folder} lacks {len(missing)} of the {len(found)} images of {path}, such as {missing[0]}."
         )
-    files = [file for file in found.values() if file]
+    return {name: file for name, file in found.items() if file}
+
+
+def evaluate(embed: Embed, path: Path, folder: Path) -> Scores:
+    pairs, folds = read_pairs(path)
+    names, first_use, rows = np.unique([pair.images for pair in pairs], return_index=True, return_inverse=True)
+    files = list(find_images(names.tolist(), path, folder).values())
     if (size := read_image(files[0]).size) != (CROP_SIZE, CROP_SIZE):
         logging.getLogger(__name__).warning(
             "%s is %d x %d. Images are resized, not aligned: faces that are not aligned score far lower.",
