@@ -144,6 +144,8 @@ class Round:
 
     def merge(self, team: Team) -> None:
         limit = self.statistics.above(self.settings.merge_sigmas)
+        if self.settings.max_merge_cosine is not None:
+            limit = torch.where(limit.isfinite(), limit.clamp(max=self.settings.max_merge_cosine), limit)
         candidates = ((self.heir >= 0) & (limit <= 1)).nonzero()[:, 0]
         units = functional.normalize(self.centers.vectors[candidates], dim=1)
         pairs = _close_pairs(units, limit[candidates], team)

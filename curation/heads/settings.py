@@ -26,6 +26,7 @@ class EslSettings:
     produce_sigmas: float = 2.0  # λ2
     drop_cosine: float = 0.25  # λ3
     merge_sigmas: float = 3.0  # λ4
+    max_merge_cosine: float | None = 0.9  # caps that bar, which on a small set lies above 1; the paper has no cap
     start_share: float = 0.2  # of the steps; nothing evolves or is ignored before
     start_cosine: float = 0.5  # nor while the images' median cosine is under this, until half the steps are done
     min_images: int = 2  # the least that a sub-center is produced from, or survives with
@@ -33,6 +34,7 @@ class EslSettings:
 
     def __post_init__(self) -> None:
         require(0 <= self.start_share <= 1, "start_share must be from 0 to 1")
+        require(self.max_merge_cosine is None or 0 < self.max_merge_cosine <= 1, "max_merge_cosine must be 0 to 1")
         require(-1 <= self.drop_cosine < 1, "drop_cosine must be from -1 to below 1")
         require(min(self.ignore_sigmas, self.produce_sigmas) >= 0, "ignore_sigmas and produce_sigmas must be 0 or more")
         require(min(self.min_images, self.max_subcenters) >= 1, "min_images and max_subcenters must be at least 1")
