@@ -11,6 +11,9 @@ from curation import schema, storage
 from curation.errors import CurationError
 from curation.stages.run import Run
 
+# Stands for `source` and `key` in joins, which on ten million images then take a tenth of the memory.
+IMAGE_HASH = pl.struct("source", "key").hash().alias("image")
+
 
 class Results:
     """`folder` is the output folder of `curation clean`, or a DVC project."""
@@ -22,6 +25,11 @@ class Results:
     def label_map(self) -> pl.LazyFrame:
         """A row for each input image: its new label, what was done and why."""
         return _scan(self.run.label_map)
+
+    @property
+    def judged(self) -> pl.LazyFrame:
+        """The label map without the images that could not be read and those of people who were removed."""
+        return self.label_map.filter(pl.col("quality").is_not_null())
 
     @property
     def events(self) -> pl.LazyFrame:
@@ -45,10 +53,14 @@ class Results:
 
     @property
     def embeddings(self) -> pl.LazyFrame:
-        """`source`, `key`, the original `label`, the unit `embedding` and its former `norm`, for each readable image."""
+        """For each readable image: `source`, `key`, original `label`, unit `embedding` and its former `norm`."""
         from curation.stages import extract
 
         return _scan(*extract.embeddings(self.run).locations)
+
+    @property
+    def sources(self) -> list[str]:
+        return sorted(self.identities.select(pl.col("source").unique()).collect()["source"])
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -2,37 +2,48 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from curation import storage
 from curation.data.images import decode
 from curation.data.shards import Manifest
 
-SIZE = 112
+DETAIL = ((112, 70), (112, 40), (80, 30), (56, 20), (32, 10))  # side in pixels and WebP quality, best first
 
 
-def thumbnail(data: bytes) -> str:
-    image, file = decode(data), io.BytesIO()
-    image.thumbnail((SIZE, SIZE))
-    image.save(file, "JPEG", quality=70)
-    return base64.b64encode(file.getvalue()).decode()
+def thumbnails(manifest: Manifest, images: Sequence[tuple[str, str]], budget_bytes: int) -> list[str | None]:
+    """A data URL for each source and key, each within an equal share of the budget."""
+    made = {image: _thumbnail(data, budget_bytes // len(images)) for image, data in _read(manifest, set(images))}
+    return [made.get(image) for image in images]
 
 
-def read_images(manifest: Manifest, wanted: pl.DataFrame) -> Iterator[tuple[str, str, bytes]]:
-    """The `source`, `key` and bytes of the wanted images. Only the row groups that hold one are read."""
+def _thumbnail(data: bytes, max_bytes: int) -> str | None:
+    image = decode(data)
+    for side, quality in DETAIL:
+        image.thumbnail((side, side))
+        image.save(file := io.BytesIO(), "WEBP", quality=quality, method=2, icc_profile=None)
+        if len(url := f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}") <= max_bytes:
+            return url
+    return None
+
+
+def _read(manifest: Manifest, wanted: set[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], bytes]]:
+    """Of each shard, only the names are read, and the row groups that hold a wanted image."""
+    keys = pa.array([key for _, key in wanted], pa.string())
     for location in manifest.locations:
         with storage.open_read(location) as file:
             shard = pq.ParquetFile(file)
-            rows = (
-                pl.DataFrame(shard.read(["source", "key"])).with_row_index().join(wanted, ["source", "key"], how="semi")
-            )
+            names = shard.read(["source", "key"], use_threads=False)
+            rows = np.flatnonzero(pc.is_in(names["key"], keys))
             starts = np.cumsum([0] + [shard.metadata.row_group(n).num_rows for n in range(shard.num_row_groups)])
-            rows = rows.with_columns(group=np.searchsorted(starts, rows["index"].to_numpy(), "right") - 1)
-            for (group,), part in rows.group_by("group", maintain_order=True):
+            groups = np.searchsorted(starts, rows, "right") - 1
+            for group in np.unique(groups):
                 images = shard.read_row_group(group, ["image"])["image"]
-                for index, source, key, _ in part.iter_rows():
-                    yield source, key, images[index - starts[group]].as_py()
+                for row in rows[groups == group]:
+                    if (name := (names["source"][row].as_py(), names["key"][row].as_py())) in wanted:
+                        yield name, images[row - starts[group]].as_py()

@@ -1,0 +1,46 @@
+"""A row of the label map in plain words, as both `explain` and the report give it."""
+
+from typing import Any
+
+from curation.schema import Action, Reason
+
+Row = dict[str, Any]
+
+_DONE = {
+    Action.KEEP: "Kept under {identity}",
+    Action.RELABEL: "Moved from {original_label} to {identity}",
+    Action.MERGE: "Merged from {original_label} into {identity}",
+    Action.SPLIT: "Split from {original_label} as {identity}",
+    Action.DROP: "Dropped from {original_label}",
+}
+_WHY = {
+    Reason.OUTLIER: "it matches neither its label nor anyone else well enough",
+    Reason.LOOSE_SUBCENTER: "it lies in a sub-center whose images do not hold together",
+    Reason.JUNK: "it lies in a cluster that resembles many people at once, as non-faces and hidden faces do",
+    Reason.DUPLICATE: "it is a copy of another photo",
+    Reason.MISFILED: "it matches that person better than its own label",
+    Reason.SAME_PERSON: "its sub-center shows the same person as that label",
+    Reason.OTHER_PERSON: "its sub-center shows someone other than the label's main person",
+    Reason.SINGLE_IMAGE: "it is its label's only photo, which is no evidence of noise",
+    Reason.OVERRIDE: "a verdict in the overrides file decides it",
+    Reason.REMOVED: "its person was removed by the overrides file",
+}
+
+
+def done(row: Row) -> str:
+    return _DONE[row["action"]].format_map(row) if row["original_label"] is not None else "Dropped"
+
+
+def why(row: Row) -> str:
+    if row["reason"] is None:
+        return "it is where the evidence and its label together put it"
+    return _WHY.get(row["reason"], f"it could not be used ({row['reason']})")
+
+
+def percent(probability: float) -> str:
+    """An estimate never reads as a certainty."""
+    return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
