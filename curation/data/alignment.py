@@ -10,25 +10,36 @@ TEMPLATE = np.array(
 )
 
 
-def align(image: Image.Image, landmarks: np.ndarray) -> Image.Image:
-    """The crop, under the least-squares similarity that takes the 5 x 2 `landmarks` to `TEMPLATE`; black outside.
+def similarity(landmarks: np.ndarray) -> tuple[complex, complex]:
+    """The (a, b) for which pixel z = x + iy of the crop lies at az + b in the photo, with pixel centers at halves.
 
-    Pixel centers lie at whole numbers, as in OpenCV. Raises ValueError if the landmarks describe no face in the image.
+    It is the inverse of the least-squares similarity that takes the 5 x 2 `landmarks` to `TEMPLATE`.
+    """
+    photo, crop = (xy @ [1, 1j] + (0.5 + 0.5j) for xy in (landmarks, TEMPLATE))
+    spread = photo - photo.mean()
+    a = np.vdot(spread, spread) / np.vdot(spread, crop - crop.mean())
+    return a, photo.mean() - a * crop.mean()
+
+
+def warp(image: Image.Image, a: complex, b: complex, size: int) -> Image.Image:
+    """The square whose pixel z shows az + b of the image; black outside."""
+    if (factor := int(abs(a))) > 1:  # sampling a large face directly would alias
+        image, a, b = image.reduce(factor), a / factor, b / factor
+    matrix = (a.real, -a.imag, b.real, a.imag, a.real, b.imag)
+    return image.transform((size, size), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+
+
+def align(image: Image.Image, landmarks: np.ndarray) -> Image.Image:
+    """The crop for 5 x 2 `landmarks`, whose pixel centers lie at whole numbers, as in OpenCV.
+
+    Raises ValueError if they describe no face in the image.
     """
     points = np.asarray(landmarks, np.float64)
     if points.size != 10 or not np.isfinite(points).all() or np.ptp(points := points.reshape(5, 2), axis=0).max() < 2:
         raise ValueError("the landmarks are not five distinct points in pixels")
     if not ((points >= 0) & (points < image.size)).all(axis=1).any():
         raise ValueError("the landmarks lie outside the image")
-
-    # A similarity is z -> az + b on complex numbers. Pillow wants its inverse, with pixel centers at halves.
-    photo, crop = (xy @ [1, 1j] + (0.5 + 0.5j) for xy in (points, TEMPLATE))
-    spread = photo - photo.mean()
-    a = np.vdot(spread, spread) / np.vdot(spread, crop - crop.mean())
-    b = photo.mean() - a * crop.mean()
+    a, b = similarity(points)
     if not abs(a) < max(image.size):
         raise ValueError("the landmarks do not form a face")
-    if (factor := int(abs(a))) > 1:  # sampling a large face directly would alias
-        image, a, b = image.reduce(factor), a / factor, b / factor
-    matrix = (a.real, -a.imag, b.real, a.imag, a.real, b.imag)
-    return image.transform((CROP_SIZE, CROP_SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+    return warp(image, a, b, CROP_SIZE)

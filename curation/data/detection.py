@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
+from curation.data.alignment import CROP_SIZE, similarity, warp
 from curation.errors import CurationError
 
 MIN_SCORE = 0.7
 SEARCH_SIDES = (224, 640, 1600)  # the photo's longer side, in pixels, in successive searches
-SHARP_FACE_PIXELS = 40  # the landmarks of a narrower face are sought again at the next size
+SURROUNDINGS = 24  # pixels around the crop, in the second look
 MARGIN = 0.125  # added on each side, as a face that fills the frame is often missed
 
 
@@ -17,6 +18,7 @@ class Detector:
     def __init__(self, model: bytes, name: str) -> None:
         import cv2
 
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # it warns of its own defaults
         try:
             weights, no_config = np.frombuffer(model, np.uint8), np.zeros(0, np.uint8)
             self._network = cv2.FaceDetectorYN.create("onnx", weights, no_config, (64, 64), MIN_SCORE)
@@ -32,21 +34,29 @@ class Detector:
             return None
         corners = np.clip(region + np.outer([-0.5, 0.5], extent), 0, photo.size).round().astype(int)
         view = photo.crop(tuple(corners.ravel().tolist()))
-        best = None
         for side in SEARCH_SIDES:
-            faces = self._faces(view, side)
-            faces[:, [0, 2, 3, 4, 5, 6]] += corners[0]
-            offset = np.abs(faces[:, 0] + faces[:, 1] / 2 - region.mean(axis=0)) / extent
-            weight = (
-                np.sqrt(faces[:, 1].prod(axis=1)) * np.exp(-6 * (offset**2).sum(axis=1)) * (offset < 0.5).all(axis=1)
-            )
-            if weight.any():
-                best = faces[weight.argmax()]
-                if best[1, 0] * side / max(view.size) >= SHARP_FACE_PIXELS:
-                    break
+            if (found := self._main_face(view, side, region - corners[0])) is not None:
+                return self._refined(photo, found + corners[0])
             if side >= max(view.size):
                 break
-        return None if best is None else best[2:]
+        return None
+
+    def _refined(self, photo: Image.Image, landmarks: np.ndarray) -> np.ndarray:
+        """YuNet underrates the tilt of a face, so look again at the face set upright and at a fixed size."""
+        a, b = similarity(landmarks)
+        b -= a * complex(SURROUNDINGS, SURROUNDINGS)
+        side = CROP_SIZE + 2 * SURROUNDINGS
+        found = self._main_face(warp(photo, a, b, side), side, np.array([[0, 0], [CROP_SIZE] * 2]) + SURROUNDINGS)
+        if found is None:
+            return landmarks
+        points = a * (found @ [1, 1j]) + b
+        return np.stack([points.real, points.imag], axis=1)
+
+    def _main_face(self, photo: Image.Image, side: int, region: np.ndarray) -> np.ndarray | None:
+        faces = self._faces(photo, side)
+        offset = np.abs(faces[:, 0] + faces[:, 1] / 2 - region.mean(axis=0)) / (region[1] - region[0])
+        weight = np.sqrt(faces[:, 1].prod(axis=1)) * np.exp(-6 * (offset**2).sum(axis=1)) * (offset < 0.5).all(axis=1)
+        return faces[weight.argmax(), 2:] if weight.any() else None
 
     def _faces(self, photo: Image.Image, side: int) -> np.ndarray:
         """N x 7 x 2, in the photo's pixels: each face's corner, its size and its five landmarks."""

@@ -10,17 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation.data.images import UnreadableImage, decode
+from curation.data.records import spans
 
-START_OF_SCAN, END_OF_IMAGE = 0xDA, 0xD9
+START_OF_SCAN, END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+MARKER = r"\xff(?:[^\x00]|$)"
 MAX_HEADERS = 8  # tried on a batch; each costs a pass over it
-BLOCK_BYTES = 1 << 18  # stays in the processor's cache
 
 
 def measure(images: pa.BinaryArray, wanted: np.ndarray) -> tuple[np.ndarray, dict[int, UnreadableImage]]:
     """The N x 2 upright sizes of the `wanted` images, 0 elsewhere, and the error of each that does not decode."""
     sizes = np.zeros((len(images), 2), np.int64)
     errors = {}
-    header_bytes = _header_bytes(images)
     unknown = wanted.copy()
     tries = 0
     for row in np.flatnonzero(wanted).tolist():
@@ -33,32 +33,23 @@ def measure(images: pa.BinaryArray, wanted: np.ndarray) -> tuple[np.ndarray, dic
         except UnreadableImage as error:
             errors[row] = error
             continue
-        if header_bytes[row] and tries < MAX_HEADERS:
+        if tries < MAX_HEADERS and data.endswith(END_OF_IMAGE) and (scan := data.rfind(START_OF_SCAN)) > 0:
             tries += 1
-            same = pc.starts_with(images, data[: header_bytes[row]]).fill_null(False)
-            alike = np.asarray(same) & (header_bytes == header_bytes[row]) & unknown
-            sizes[alike] = sizes[row]
-            unknown &= ~alike
+            alike = _have_plain_scans(images, data[: scan + 2 + int.from_bytes(data[scan + 2 : scan + 4])])
+            if alike[row]:
+                sizes[alike & unknown] = sizes[row]
+                unknown &= ~alike
             if not unknown.any():
                 break
     return sizes, errors
 
 
-def _header_bytes(images: pa.BinaryArray) -> np.ndarray:
-    """Where each image's scan begins, if that runs with no marker up to a final end marker; otherwise 0."""
+def _have_plain_scans(images: pa.BinaryArray, header: bytes) -> np.ndarray:
+    """Which images are this header, a scan with no marker in it, and the end marker."""
     _, offsets, content = images.buffers()
     bounds = np.frombuffer(offsets, np.int32)[images.offset : images.offset + len(images) + 1]
-    data = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]
-    starts, ends = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
-
-    blocks = range(0, max(len(data), 1), BLOCK_BYTES)
-    escapes = np.concatenate([np.flatnonzero(data[:-1][at : at + BLOCK_BYTES] == 0xFF) + at for at in blocks])
-    markers = escapes[data[escapes + 1] != 0]
-    if len(markers) < 2:
-        return np.zeros(len(images), np.int64)
-    last = np.maximum(np.searchsorted(markers, ends - 1) - 1, 1)
-    scan, end = markers[last - 1], markers[last]
-    body = scan + 2 + data.take(scan + 3, mode="clip")  # a scan's own header is shorter than 256 bytes
-    plain = (scan > starts) & (data[scan + 1] == START_OF_SCAN) & (body < end)
-    plain &= (end == ends - 2) & (data[end + 1] == END_OF_IMAGE)
-    return np.where(plain, body - starts, 0)
+    starts, ends = bounds[:-1] + len(header), bounds[1:] - len(END_OF_IMAGE)
+    framed = pc.and_(pc.starts_with(images, header), pc.ends_with(images, END_OF_IMAGE)).fill_null(False)
+    framed = np.asarray(framed) & (starts < ends)
+    scans = spans(content, np.where(framed, starts, bounds[:-1]), np.where(framed, ends, bounds[:-1]))
+    return framed & ~np.asarray(pc.match_substring_regex(scans, MARKER))[::2]

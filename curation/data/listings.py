@@ -16,8 +16,9 @@ from curation.errors import CurationError
 
 SEPARATORS = "\t,;| "
 HEAD_LINES = 50  # in which the header or the first row must come
-MAX_LINE_CHARACTERS = 1 << 20
+MAX_LINE_CHARACTERS = 1 << 17  # as much as the csv module takes in a field
 INSIGHTFACE_LANDMARKS = (7, 12, 8, 13, 9, 14, 10, 15, 11, 16)  # its columns are x1 .. x5, then y1 .. y5
+FLOAT = re.compile(r"-?\d+([.,](?!\d{3}$)\d+|([.,]\d+)?[eE][-+]?\d+)")  # but not 1.000, which may be a thousand
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
 
@@ -35,7 +36,7 @@ class Listing:
     landmarks: tuple[int, ...] = ()
     extras: dict[str, int] = field(default_factory=dict)
     header: tuple[str, ...] = ()
-    style: str = ""  # "im2rec": labels are floats; "insightface": the first column is 1 for an aligned crop
+    style: str = ""  # a toolkit's list, where 7.000000 is 7; in "insightface", a first column of 1 marks a crop
 
     def records(self, source: Source) -> Iterator[Record]:
         """A record for each row, with `path` where the file has one, and without the image."""
@@ -52,13 +53,17 @@ class Listing:
         surplus = len(cells) > self.width
         cells += [""] * (self.width - len(cells))
         label = cells[self.label]
-        record: Record = {"label": re.sub(r"[.,]0*$", "", label) if self.style == "im2rec" else label}
+        if self.style and FLOAT.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
+            label = f"{number:.0f}"
+        record: Record = {"label": label}
         if self.path is not None:
             record["key"] = record["path"] = cells[self.path].replace("\\", "/").removeprefix("./")
         if self.key is not None:
             record["key"] = cells[self.key]
         if any("\n" in text for text in record.values()):
             raise CurationError(f"{source}, line {line}: a path or label runs over several lines. Check its quotes.")
+        if not label and "path" in record and not _is_path(record["path"]):  # such as a row of totals
+            return record | rejected(Cause.METADATA)
         if surplus:
             detail = f"line {line} has {len(cells)} columns, not {self.width}; quote a value that holds the separator"
             return {**record, "label": None, **rejected(Cause.DAMAGED_RECORD, detail)}
@@ -76,10 +81,10 @@ def lines(source: Source) -> Iterator[str]:
     with io.TextIOWrapper(source.open(source.members[0]), encoding="utf-8-sig") as file:
         try:
             while line := file.readline(MAX_LINE_CHARACTERS):
-                if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
-                    raise CurationError(
-                        f"{source} is not UTF-8 text in lines of under {MAX_LINE_CHARACTERS:,} characters."
-                    )
+                if "\0" in line:
+                    raise CurationError(f"{source} holds NUL characters: save it as UTF-8 text.")
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise CurationError(f"{source} has a line of over {MAX_LINE_CHARACTERS:,} characters.")
                 yield line
         except UnicodeDecodeError as error:
             raise CurationError(f"{source} is not UTF-8 text ({error.reason}): save it as UTF-8.") from error
@@ -118,7 +123,10 @@ def sniff(source: Source, label_column: str | None, *, needs_path: bool) -> List
             if not any(map(_is_path, cells)):
                 found = _with_header(source, cells, below, separator, number, label_column, needs_path)
             else:
-                found = None if label_column else _without_header(cells, separator, number)
+                above = next(_reader(filter(str.strip, reversed(head[:number])), separator), [])
+                if label_column or (separator != " " and len(_cells(above)) == len(cells) == 2):
+                    continue  # under a header that names no label, the other column may be anything
+                found = _without_header(cells, separator, number)
             if found:
                 return found
         if any(map(_is_path, re.split(f'[{SEPARATORS}"\n]', line))) and not line.startswith("# "):

@@ -81,6 +81,12 @@ def as_text(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
     return values.cast(pa.string())
 
 
+def spans(data: Any, starts: np.ndarray, ends: np.ndarray) -> pa.BinaryArray:
+    """Ascending pieces of a buffer, with no copy. They are the even items; the odd ones are the gaps after them."""
+    edges = np.append(np.stack([starts, ends], axis=1), len(data)).astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), 2 * len(starts), [None, pa.py_buffer(edges), pa.py_buffer(data)])
+
+
 def rejected(cause: Cause, detail: str = "") -> Record:
     return {"reason": cause.value, "detail": detail}
 

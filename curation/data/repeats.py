@@ -24,12 +24,21 @@ def _ids(table: pa.Table) -> list[tuple[str, str]]:
     return list(zip(table["source"].to_pylist(), table["key"].to_pylist(), strict=True))
 
 
+def _once(rejects: pa.Table) -> pa.Table:
+    """A record that its index entry misses is met twice, by its key and in the file. The entry's row is kept."""
+    reason, key = pl.col("reason"), pl.col("key")
+    missed = key.is_in(key.filter(reason == Cause.BAD_OFFSET.value).implode())
+    twice = (reason == Cause.UNINDEXED.value) & missed & pl.struct(reason, key).is_first_distinct()
+    return rejects.filter(pl.DataFrame(rejects).select(~twice).to_series().to_arrow())
+
+
 def settle(store: str, receipt: Receipt) -> Receipt:
     """The first accepted record keeps a key. Later ones are rejected, and rejects are renamed `KEY~2`, `KEY~3`, ...
 
     Only hashes are held for all records: they point to the few keys whose text must be compared.
     """
-    rejects = read_rejects(store, receipt.rejects)
+    rejects = _once(read_rejects(store, receipt.rejects))
+    receipt.counts["records"] -= sum(shard.rows for shard in receipt.rejects) - len(rejects)
     rejects = with_column(rejects, "key", rejects["key"].fill_null(""))
     hashes = [_hashes(schema.read_table(f"{store}/{shard.name}", ["key"])["key"]) for shard in receipt.shards]
     ordered = np.sort(np.concatenate([*hashes, _hashes(rejects["key"])]))

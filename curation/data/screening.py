@@ -69,7 +69,7 @@ def _embeddings(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     rows = np.flatnonzero(pending(table))
     whole = _rows(table, pending(table))
     values = pc.list_flatten(whole["embedding"])
-    vectors = (values if pa.types.is_floating(values.type) else values.cast(pa.float32())).to_numpy()
+    vectors = values.to_numpy()  # a null becomes NaN
     with np.errstate(all="ignore"):
         shard = embedding_table(whole, vectors.reshape(len(whole), dimension))
     if "norm" in whole.column_names:

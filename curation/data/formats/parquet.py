@@ -84,8 +84,9 @@ def _holds_images(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def _holds_vectors(kind: pa.DataType) -> bool:
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
 def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Roles:
@@ -96,12 +97,14 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
     if len(set(columns.names)) < len(columns):
         raise CurationError(f"{source} has two columns of one name. {has}")
     image = Header([field.name for field in columns if _holds_images(field.type)]).find("image")
-    embedding = Header([field.name for field in columns if _is_list(field.type)]).find("embedding")
+    embedding = Header([field.name for field in columns if _holds_vectors(field.type)]).find("embedding")
     kind, content = (
         ("image", image) if image and (settings.prefer == "images" or not embedding) else ("embedding", embedding)
     )
     if content is None:
-        raise CurationError(f"{source} needs an `image` column of bytes or an `embedding` column of lists. {has}")
+        raise CurationError(
+            f"{source} needs an `image` column of bytes or an `embedding` column of lists of numbers. {has}"
+        )
     if (label := header.find("label", settings.label_column)) is None:
         wanted = settings.label_column or "label"
         raise CurationError(f"{source} has no `{wanted}` column: name one with ingest.label_column. {has}")

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from curation.data.alignment import CROP_SIZE
 from curation.data.files import File, Source
-from curation.data.records import BATCH_BYTES, MAX_RECORD_BYTES, Cause, Part, as_text, reject
+from curation.data.records import BATCH_BYTES, MAX_RECORD_BYTES, Cause, Part, as_text, reject, spans
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 from curation.progress import console
@@ -51,11 +51,11 @@ def _read_range(file: BinaryIO, start: int, stop: int) -> np.ndarray:
     beyond = 1 << 16
     while True:
         file.seek(start)
-        data = np.zeros(stop - start + beyond + HEADER.size + 16, np.uint8)
-        size = file.readinto(data[: stop - start + beyond])  # type: ignore[attr-defined]
+        data = np.empty(stop - start + beyond, np.uint8)
+        size = file.readinto(data)  # type: ignore[attr-defined]
         after = data[stop - start :].view("<u4")
         opens = (after[:-1] == MAGIC) & (after[1:] >> LENGTH_BITS <= FIRST)
-        if size < stop - start + beyond or opens[: beyond // 4 - 1].any() or beyond > MAX_RECORD_BYTES:
+        if size < len(data) or opens.any() or beyond > MAX_RECORD_BYTES:
             return data[:size]
         beyond = min(beyond * 16, MAX_RECORD_BYTES + 64)
 
@@ -173,14 +173,14 @@ def _read(
 
     names = as_text(pa.array(np.append(keys, 0)[entry]))
     if not listed.all():
-        names = pc.if_else(listed, names, pa.array([f"@{offset}" for offset in frames.offsets.tolist()]))
+        own = np.where(frames.intact, frames.ids.astype(str), np.char.add("@", frames.offsets.astype(str)))
+        names = pc.if_else(listed, names, pa.array(own))
     labelled = frames.intact & np.isfinite(frames.labels)
     if (large := frames.labels[labelled & ~frames.is_metadata] >= EXACT_FLOATS).any():
         console.print(f"{source.name}: {large.sum():,} labels are 2^24 or more, where RecordIO may have joined people.")
     labels = as_text(pa.array(np.where(labelled, frames.labels, 0).astype(np.float64) + 0, mask=~labelled))
-    edges = np.append(np.stack([frames.starts, frames.ends], axis=1), len(frames.data)).astype(np.int32)
-    payloads_and_gaps = pa.Array.from_buffers(pa.binary(), 2 * count, [None, *map(pa.py_buffer, (edges, frames.data))])
-    table = pa.table({"key": names, "label": labels, "image": payloads_and_gaps.take(np.arange(count) * 2)})
+    payloads = spans(frames.data, frames.starts, frames.ends).take(np.arange(count) * 2)
+    table = pa.table({"key": names, "label": labels, "image": payloads})
     table = reject(table, frames.is_metadata, Cause.METADATA, "")
     table = reject(table, ~frames.intact, Cause.DAMAGED_RECORD, "the record is cut short, or its frame is damaged")
     yield reject(table, ~listed, Cause.UNINDEXED, "the .idx file does not list this record; without one, all are read")

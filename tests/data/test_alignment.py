@@ -1,0 +1,89 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from curation.data.alignment import TEMPLATE, align
+from curation.data.images import decode
+from curation.errors import CurationError
+
+
+def placed(crop, scale, degrees, corner, size=(400, 300)):
+    """A photo with the crop in it, and the crop's landmarks there."""
+    turn = scale * np.exp(1j * np.radians(degrees))
+    a, b = 1 / turn, -complex(*corner) / turn
+    photo = crop.transform(size, Image.AFFINE, (a.real, -a.imag, b.real, a.imag, a.real, b.imag), Image.BICUBIC)
+    points = (TEMPLATE @ [1, 1j] + 0.5 + 0.5j) * turn + complex(*corner) - (0.5 + 0.5j)
+    return photo, np.stack([points.real, points.imag], axis=1)
+
+
+def png(image):
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG", compress_level=1)
+    return encoded.getvalue()
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first).astype(int) - np.asarray(second))[8:-8, 8:-8].mean()
+
+
+@pytest.mark.parametrize(("scale", "degrees"), [(1, 0), (0.8, -20), (2.2, 10)])
+def test_alignment_undoes_a_similarity(picture, scale, degrees):
+    crop = decode(picture(0))
+    assert difference(align(*placed(crop, scale, degrees, (90, 35), (400, 400))), crop) < 1.5
+
+
+@pytest.mark.parametrize("points", [TEMPLATE / 112, TEMPLATE + 500, TEMPLATE * np.nan, TEMPLATE[:4], TEMPLATE * 0])
+def test_landmarks_that_are_no_face_are_refused(picture, points):
+    with pytest.raises(ValueError, match="landmarks"):
+        align(decode(picture(0)), points)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.lst"])
+def test_landmarks_from_a_list_need_no_detector(tmp_path, picture, plant, read, name):
+    photo, points = placed(crop := decode(picture(0)), 1.5, 15, (120, 30))
+    if name == "a.csv":
+        head = "path,label," + ",".join(f"x{n},y{n}" for n in range(1, 6)) + "\n"
+        text = head + "".join(
+            f"{path},7,{','.join(map(str, xy.ravel()))}\n" for path, xy in [("a.png", points), ("b.png", points * 0)]
+        )
+    else:
+        rows = [
+            ["0", path, "7", *"0099", *map(str, xy.T.ravel())]
+            for path, xy in [("a.png", points), ("b.png", points * 0)]
+        ]
+        text = "".join("\t".join(row) + "\n" for row in rows)
+    result = read(plant(tmp_path, {"a.png": png(photo), "b.png": png(photo), name: text.encode()}) / name)
+    assert result.reasons == {"b.png": "bad_landmarks"} and difference(decode(result.rows[0]["image"]), crop) < 2
+
+
+@pytest.mark.parametrize("size", [(250, 250), (96, 112)])
+def test_with_no_way_to_align_ingest_stops(tmp_path, picture, plant, read, size):
+    folder = plant(tmp_path, {"a/1.jpg": picture(0), "b/1.jpg": picture(1, size)})
+    with pytest.raises(CurationError, match=rf"b/1.jpg \({size[0]} x {size[1]} pixels\).*no way to align"):
+        read(folder)
+    assert read(folder, align="never").reasons == ({} if size[0] == size[1] else {"b/1.jpg": "not_aligned"})
+
+
+def test_a_file_that_is_no_detector_is_named(tmp_path, picture, plant, read):
+    plant(tmp_path, {"faces/a/1.jpg": picture(0, (200, 100)), "x.onnx": b"text"})
+    with pytest.raises(CurationError, match=r"x\.onnx is not a YuNet model"):
+        read(tmp_path / "faces", detector=str(tmp_path / "x.onnx"))
+
+
+def test_the_detector_finds_the_main_face(shared, lfw, tmp_path, picture, plant, read):
+    main, other = (Image.open(lfw / name / f"{name}_0001.jpg") for name in ("Colin_Powell", "George_W_Bush"))
+    group = placed(main, 1.5, 10, (140, 50))[0]
+    group.paste(other, (0, 100))
+    small = placed(main, 0.7, 0, (500, 400), (1200, 900))[0]
+    files = {"a/group.png": png(group), "a/small.png": png(small), "a/tight.png": png(main.resize((300, 300)))}
+    files |= {"b/crop.jpg": picture(0), "b/wall.png": png(Image.new("RGB", (300, 200), "grey"))}
+    files["boxes.lst"] = b"0\ta/group.png\t1\t20\t115\t95\t205\n"
+    detector = str(shared / "models" / "yunet.onnx")
+
+    result = read(plant(tmp_path, files), detector=detector)
+    assert result.reasons == {"b/wall.png": "no_face"} and result.rows[-1]["image"] == picture(0)
+    boxed = read(tmp_path / "boxes.lst", detector=detector).rows
+    for row, face in zip(result.rows[:3] + boxed, [main, main, main, other], strict=True):
+        assert difference(decode(row["image"]), face) < difference(other, main) / 2
