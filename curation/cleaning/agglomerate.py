@@ -22,7 +22,7 @@ def records(kind: np.dtype, *columns: np.ndarray | float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Graph:
-    sums: np.ndarray  # S x D: the weighted sum of each sub-center's unit vectors
+    sums: np.ndarray  # S x D: the sum of each sub-center's unit vectors
     strengths: np.ndarray  # S: the sum of their strengths
     edges: np.ndarray  # EDGE: the pairs that may be one person
     calibration: Calibration | None  # None: the priors decide alone, as in the published rules

@@ -13,9 +13,9 @@ import numpy as np
 from curation.cleaning.arrays import logit, sigmoid
 
 TAIL_START, TAIL_MASS = 1.88, 0.03  # look-alikes take over at the 97th percentile of the Gaussian
-DEGREES = 5  # of freedom of the Student t
+TAIL_SCALE = 0.6  # in its standard deviations
+DEGREES = 15  # of freedom of the Student t for single images; groups stray less, and get more
 LOG_ROOT_TWO_PI = 0.919
-K = dict(tail=0.6, df=10, sig=0.0, mono=0, dfk=1, slope=1, sigm=1.0)
 
 
 def score(cosine: np.ndarray) -> np.ndarray:
@@ -46,17 +46,19 @@ class Calibration:
     @property
     def core_cosine(self) -> float:
         """A cosine that two people seldom reach, and one person usually does."""
-        return float(np.tanh(min(self.genuine_mean, self.impostor_mean + K.get("core", 3.5) * self.impostor_spread)))
+        return float(np.tanh(min(self.genuine_mean, self.impostor_mean + 4 * self.impostor_spread)))
 
     def strength(self, quality: np.ndarray) -> np.ndarray:
-        cosine = np.tanh(
-            np.maximum(self.genuine_mean + 2 * self.quality_slope * quality, self.genuine_mean / K.get("floor", 5))
-        )
+        cosine = np.tanh(np.maximum(self.genuine_mean + 2 * self.quality_slope * quality, self.genuine_mean / 2.5))
         return cosine / (1 - cosine)
 
     def gain(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The cosine expected of one person's groups of strengths a and b, over that of two usual images."""
         return reliability(a) * reliability(b) / np.tanh(self.genuine_mean)
+
+    def widened(self, strengths: np.ndarray) -> float:
+        """The impostors' spread between typical groups of these strengths, over that between two images."""
+        return float(np.median(np.append(self.gain(strengths, strengths), 1)).clip(1) ** self.widening)
 
     def log_ratio(self, cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """log p(cosine | one person) − log p(cosine | two), for the means of groups of strengths a and b."""
@@ -64,14 +66,11 @@ class Calibration:
         mean, spread = self.impostor_mean * gain, self.impostor_spread * np.maximum(gain, 1) ** self.widening
         u = np.maximum(score(cosine), mean)
         z = (u - mean) / spread
-        tail = np.log(TAIL_MASS / K["tail"]) - (z - TAIL_START) / K["tail"]
+        tail = np.log(TAIL_MASS / TAIL_SCALE) - (z - TAIL_START) / TAIL_SCALE
         impostor = np.where(z < TAIL_START, -(z**2) / 2 - LOG_ROOT_TWO_PI, tail) - np.log(spread)
-        degrees = K["df"] * np.maximum(1, K["dfk"] * np.minimum(a, b) * (1 - usual) / usual)
-        sigma = self.genuine_spread * gain ** K["sig"] * K["sigm"]
-        t = (u - score(usual * gain)) / sigma
-        if K["mono"]:
-            t = np.minimum(t, 0)
-        genuine = -(degrees + 1) / 2 * np.log1p(t**2 / degrees) - LOG_ROOT_TWO_PI - np.log(sigma)
+        degrees = DEGREES * np.maximum(1, np.minimum(a, b) * (1 - usual) / usual / 2)
+        t = (u - score(usual * gain)) / self.genuine_spread
+        genuine = -(degrees + 1) / 2 * np.log1p(t**2 / degrees) - LOG_ROOT_TWO_PI - np.log(self.genuine_spread)
         return genuine - impostor
 
 
@@ -84,9 +83,10 @@ def calibrate(within: np.ndarray, quality: np.ndarray, across: np.ndarray, dimen
         distinct = within < limit
         fit = _fit_genuine(within[distinct], quality[:, distinct], float(middle), float(spread))
         uncut = np.tanh(fit.genuine_mean + 2 * fit.genuine_spread) < limit
-        if uncut and fit.genuine_share * distinct.sum() >= 0.2 * (~distinct).sum():
+        if uncut and fit.genuine_share * distinct.sum() * (10 if fit.separation > 3 else 1) >= (~distinct).sum():
             break
-    return replace(fit, duplicate_cosine=max(limit, float(np.tanh(fit.genuine_mean + 4 * fit.genuine_spread))))
+    unusual = np.tanh(fit.genuine_mean + 4 * fit.genuine_spread)
+    return replace(fit, duplicate_cosine=float(np.clip(max(limit, unusual), 0, 0.998)))
 
 
 def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread: float) -> Calibration:
@@ -97,8 +97,9 @@ def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread:
     for _ in range(20):
         genuine = sigmoid(fit.log_ratio(cosine, *fit.strength(quality)) + logit(fit.genuine_share))
         residual = u - fit.genuine_mean - fit.quality_slope * x
-        weight = genuine * (DEGREES + 1) / (DEGREES + (residual / fit.genuine_spread) ** 2)
-        slope = max(0, (weight * x) @ (u - fit.genuine_mean) / (weight @ x**2 + 50)) * K["slope"]
+        # Weights of a heavier tail than is scored with, so that edited reposts and memorised noise do not widen the fit.
+        weight = genuine * 6 / (5 + (residual / fit.genuine_spread) ** 2)
+        slope = max(0, (weight * x) @ (u - fit.genuine_mean) / (weight @ x**2 + 50))
         fit = replace(
             fit,
             genuine_mean=max(0.05, float((weight @ (u - slope * x) + start) / (weight.sum() + 1))),

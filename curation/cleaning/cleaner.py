@@ -13,6 +13,7 @@ from curation.cleaning.prepare import allocate, prepare
 from curation.cleaning.search import Search
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.errors import CurationError
+from curation.models.hardware import choose_device
 
 
 def clean(
@@ -38,7 +39,25 @@ def clean(
 
 
 def gather_evidence(
-    vectors: np.ndarray, norm: np.ndarray, given: np.ndarray, settings: EvolveSettings, scratch: Path | None = None
+    vectors: np.ndarray,
+    norm: np.ndarray,
+    given: np.ndarray,
+    settings: EvolveSettings,
+    *,
+    device: str = "auto",
+    folder: Path | None = None,
+    teacher: Path | None = None,
 ) -> Evidence:
-    """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0."""
-    return evolve(prepare(vectors, norm, given, scratch), settings.rounds, Search(settings.search))
+    """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0.
+
+    `folder` takes temporary files and a published method's head. `teacher` is where the teacher's head may be.
+    """
+    search = Search(settings.search, choose_device(device))
+    if settings.method == "esl":
+        return evolve(prepare(vectors, norm, given, folder), settings.rounds, search)
+    from curation.cleaning import published
+
+    head = published.head_for(vectors, given, settings, teacher, device)
+    if folder:
+        head.save(folder)
+    return published.apply_rules(vectors, given, head, settings, search)

@@ -13,7 +13,6 @@ from curation.cleaning.settings import MergeSettings
 from curation.schema import Action, Reason
 
 ACTIONS, REASONS = list(Action), list(Reason)
-SURE = 0.99  # what a change needs when the teacher is weak
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Decisions:
 def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Override] = ()) -> Decisions:
     given, graph, placement = evidence.given, evidence.graph, evidence.placement
     real, labels = len(graph.strengths), int(given.max()) + 1
-    threshold = max(settings.threshold, SURE) if evidence.weak else settings.threshold
+    threshold = max(settings.threshold, settings.weak_confidence) if evidence.weak else settings.threshold
     people = agglomerate(graph, logit(threshold), nodes=real + labels)
 
     rejected = lookup(evidence.rejected, placement["subcenter"], False)
@@ -46,10 +45,8 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     anchor = _anchors(given, node, people.person, real)
     single = (node < 0) & (np.bincount(cells(given, evidence.photo)[0])[given] == 1)
     node[single] = anchor[given[single]]
-    spared = rejected & (placement["similarity"] < 0.85) & (anchor[given] < real)
-    node[spared] = anchor[given[spared]]
     if evidence.weak:
-        doubtful = _judge(evidence, node, anchor, people)[1] < SURE
+        doubtful = _judge(evidence, node, anchor, people)[1] < settings.weak_confidence
         node[doubtful] = anchor[given[doubtful]]
     action, confidence = _judge(evidence, node, anchor, people)
 

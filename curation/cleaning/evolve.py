@@ -1,22 +1,21 @@
 """The default method: ESL's produce, drop and merge, with centers as means and thresholds from the data."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 
 from curation.cleaning import arrays
-from curation.cleaning.agglomerate import EDGE, Graph, agglomerate, records, weigh
+from curation.cleaning.agglomerate import agglomerate, records
 from curation.cleaning.arrays import lookup, sigmoid
-from curation.cleaning.calibration import K, fit_widening
 from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence
+from curation.cleaning.graph import build_graph
 from curation.cleaning.junk import find_junk
 from curation.cleaning.prepare import Faces
-from curation.cleaning.produce import find_copies, find_cores, nearest_pairs
-from curation.cleaning.reassign import Census, Rates, reassign
+from curation.cleaning.produce import find_copies, find_cores, link, nearest_pairs
+from curation.cleaning.reassign import Census, reassign
 from curation.cleaning.search import Search
 
-NEIGHBOURS = 6
-K.update(bonus=4.0, weak=2.0, mp=0.0, seed=0.02)
+MIN_SEPARATION = 1.5  # below this, the teacher is weak
 
 
 class Evolution:
@@ -24,17 +23,15 @@ class Evolution:
 
     def __init__(self, faces: Faces, search: Search) -> None:
         self.faces, self.search = faces, search
-        self.round, self.rates = 0, Rates(0.1, 0.1)
+        self.round = 0
         self.member = np.full(len(faces.label), -1)
         self.placement = np.zeros(len(faces.label), PLACEMENT)
         self.lives, self.ended = np.empty(0, LIFE), np.empty(0, LIFE)
         self.lookalikes = np.empty(0, LOOKALIKE)
-        self.photo = find_copies(faces.vectors, faces.label, faces.calibration.duplicate_cosine)
-
-    @property
-    def distinct(self) -> np.ndarray:
-        """The images that count as evidence: one of each photo."""
-        return self.photo == np.arange(len(self.photo))
+        # Within a label, one image stands for all copies of a photo, and they share its fate.
+        self.deputy = find_copies(faces.vectors, faces.label, faces.calibration.duplicate_cosine)
+        self.distinct = self.deputy == np.arange(len(self.deputy))
+        self.photo = self.deputy
 
     def produce(self, cluster: np.ndarray) -> None:
         """Make a sub-center of each cluster, which is named by one of its images."""
@@ -44,30 +41,34 @@ class Evolution:
         self.lives = np.concatenate([self.lives, records(LIFE, self.round, -1, leaders, sizes)])
 
     def produce_within_labels(self) -> None:
-        label = self.faces.label
-        self.produce(
-            find_cores(self.faces.vectors, np.where(self.distinct, label, -1), self.faces.calibration.core_cosine)
-        )
+        vectors, label = self.faces.vectors, self.faces.label
+        self.produce(find_cores(vectors, np.where(self.distinct, label, -1), self.faces.calibration.core_cosine))
         # A label with no tight cluster gets one chance as a whole.
         coreless = self.distinct & (np.bincount(label, self.member >= 0)[label] == 0)
         self.produce(np.where(coreless, np.searchsorted(label, label), -1))
 
     def produce_across_labels(self) -> None:
         """Pair up unplaced images that are each other's nearest. The next round dissolves the pairs that it doubts."""
-        lone = np.flatnonzero(self.distinct & (self.member < 0))
+        faces, lone = self.faces, np.flatnonzero(self.distinct & (self.member < 0))
         if len(lone) < 2:
             return
-        other, cosine = nearest_pairs(self.faces.vectors, lone, self.search)
+        other, cosine = nearest_pairs(faces.vectors, lone, self.search)
+        copy = cosine >= faces.calibration.duplicate_cosine
+        self.photo = link(self.photo, lone[copy], other[copy])
         mutual = (other[np.searchsorted(lone, other)] == lone) & (lone < other)
-        chance = sigmoid(
-            self.faces.calibration.log_ratio(cosine, self.faces.strength[lone], self.faces.strength[other])
-            + np.log(self.rates.flip / len(self.member))
-        )
+        ratio = faces.calibration.log_ratio(cosine, faces.strength[lone], faces.strength[other])
+        chance = sigmoid(ratio + np.log(self.rates.flip / len(self.member)))
         self.lookalikes = records(LOOKALIKE, lone, other, chance)[mutual]
-        seeds = self.lookalikes[self.lookalikes["probability"] > K["seed"]]
+        seeds = self.lookalikes[ratio[mutual] > np.log(len(lone))]
         cluster = np.full(len(self.member), -1)
         cluster[seeds["a"]] = cluster[seeds["b"]] = seeds["a"]
         self.produce(cluster)
+
+    def find_copies_across_labels(self) -> None:
+        """Copies of a photo gather in one person, whatever their labels."""
+        who = lookup(self.person, self.member)
+        copies = find_copies(self.faces.vectors, who, self.faces.calibration.duplicate_cosine)
+        self.photo = link(self.photo, np.arange(len(copies)), copies)
 
     def drop(self) -> None:
         """Forget the sub-centers that are left with fewer than two images."""
@@ -77,39 +78,25 @@ class Evolution:
         self.member = lookup(np.where(alive, np.cumsum(alive) - 1, -1), self.member)
 
     def merge(self) -> None:
-        self.graph = _graph(self.faces, self.member, len(self.lives), self.search)
+        """Join the sub-centers afresh, so that no round is bound by the joins of the one before."""
+        self.weight = (1 / np.bincount(self.photo, self.distinct)[self.photo]).astype(np.float32)
+        self.graph = build_graph(self.faces, self.member, self.weight, len(self.lives), self.search)
         self.person = agglomerate(self.graph).person
 
     def reassign(self) -> None:
         rows = np.flatnonzero(self.distinct)
-        self.census = census = Census(self.faces, self.member, self.graph, self.person)
-        self.placement[rows], self.rates = reassign(census, self.graph, rows, self.rates, self.search)
+        self.census = Census(self.faces, self.member, self.weight, self.graph, self.person)
+        self.placement[rows], self.rates = reassign(self.census, self.graph, rows, self.search)
         member = np.where(self.distinct & (self.placement["probability"] > 0.5), self.placement["subcenter"], -1)
         largest = arrays.best_of(self.person, self.graph.strengths, len(self.person))[self.person]
         self.member = np.where(_without_singles(member) >= 0, member, lookup(largest, member))
 
-    def evidence(self, history: list[dict[str, int]]) -> Evidence:
-        faces, row = self.faces, self.faces.row
-        back = np.argsort(row)
-        lives, lookalikes = np.concatenate([self.lives, self.ended]), self.lookalikes.copy()
-        lives["image"], lookalikes["a"], lookalikes["b"] = (
-            row[lives["image"]],
-            row[lookalikes["a"]],
-            row[lookalikes["b"]],
-        )
-        photo = self.photo[back]
-        notes = {"rates": asdict(self.rates), "rounds": history, "scores": faces.histograms, "method": "esl"}
-        notes["thresholds"] = {
-            "core_cosine": faces.calibration.core_cosine,
-            "duplicate_cosine": faces.calibration.duplicate_cosine,
-        }
-        weak = faces.calibration.separation < K["weak"]
-        placed = self.placement[self.photo]
-        who = lookup(self.person, np.where(placed["probability"] > 0.5, placed["subcenter"], -1))
-        rejected = find_junk(self.census, faces.label, who, placed["similarity"])[self.person]
-        return Evidence(
-            faces.label[back], row[photo], self.placement[photo], self.graph, rejected, lives, lookalikes, weak, notes
-        )
+    def drop_junk(self) -> np.ndarray:
+        """The sub-centers that are no person. Hard photos among their images go back, on the word of their labels."""
+        junk, home = find_junk(self.faces, self.census, self.member[self.deputy], self.distinct, self.rates.flip)
+        trust = max(0.5, 1 - self.rates.flip - self.rates.outlier)
+        self.placement[home >= 0] = records(PLACEMENT, home[home >= 0], trust, np.nan, trust, -1, 0)
+        return junk[self.person]
 
 
 def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
@@ -118,41 +105,30 @@ def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
     for state.round in range(1, rounds + 1):
         state.merge()
         state.reassign()
-        people, placed = len(np.unique(state.person)), int((state.member >= 0).sum())
+        people, placed = len(np.unique(state.person)), int((state.member[state.deputy] >= 0).sum())
         history.append({"round": state.round, "subcenters": len(state.lives), "people": people, "placed": placed})
+        if state.round == 2:
+            state.find_copies_across_labels()
         if state.round < rounds:
             state.drop()
-        if state.round < rounds - 1:
+        if state.round == 1:
             state.produce_across_labels()
-    return state.evidence(history)
+    rejected = state.drop_junk()
+
+    row, back, fit = faces.row, np.argsort(faces.row), state.census.calibration
+    lives, pairs = np.concatenate([state.lives, state.ended]), state.lookalikes
+    lives["image"], pairs["a"], pairs["b"] = row[lives["image"]], row[pairs["a"]], row[pairs["b"]]
+    notes = {
+        "method": "esl",
+        "rates": asdict(state.rates),
+        "thresholds": {"core_cosine": fit.core_cosine, "duplicate_cosine": fit.duplicate_cosine},
+        "scores": faces.histograms,
+        "rounds": history,
+    }
+    photo, placement = row[state.photo[back]], state.placement[state.deputy[back]]
+    weak = fit.separation < MIN_SEPARATION * fit.widened(state.graph.strengths)
+    return Evidence(faces.label[back], photo, placement, state.graph, rejected, lives, pairs, weak, notes)
 
 
 def _without_singles(member: np.ndarray) -> np.ndarray:
     return np.where(lookup(np.bincount(member[member >= 0]), member, 0) > 1, member, -1)
-
-
-def _graph(faces: Faces, member: np.ndarray, subcenters: int, search: Search) -> Graph:
-    """The sub-centers, with edges to their nearest and to the largest of their own label."""
-    nodes = np.arange(subcenters)
-    strengths = np.bincount(member[member >= 0], faces.strength[member >= 0], subcenters)
-    sums = arrays.group_sums(faces.vectors, member, subcenters, faces.weight)
-    home = arrays.commonest(member, faces.label, subcenters)
-    graph = Graph(sums, strengths, np.empty(0, EDGE), None)
-    a, b = np.random.default_rng(0).integers(max(1, subcenters), size=(2, min(subcenters**2, 5000)))
-    a, b = a[home[a] != home[b]], b[home[a] != home[b]]
-    graph = replace(
-        graph, calibration=fit_widening(faces.calibration, weigh(graph, a, b)[0], strengths[a], strengths[b])
-    )
-
-    largest = arrays.best_of(home, strengths, faces.label[-1] + 1)[home]
-    near = np.column_stack([search.nearest(sums, nodes, sums, nodes, NEIGHBOURS + 1), largest])
-    a, b, _ = arrays.cells(np.minimum(nodes[:, None], near).ravel(), np.maximum(nodes[:, None], near).ravel())
-    a, b = a[a != b], b[a != b]
-    ratio, shared = weigh(graph, a, b)[1], home[a] == home[b]
-    pairs, matches = max(subcenters * (subcenters - 1) / 2, 10), 1.0
-    for _ in range(10):
-        matches = min(0.5 + sigmoid(ratio[~shared] + np.log(matches / pairs)).sum(), subcenters + 1)
-    prior = np.where(
-        shared, arrays.logit(faces.calibration.genuine_share) + K["bonus"], np.log(matches / pairs) + K["mp"]
-    )
-    return replace(graph, edges=records(EDGE, a, b, prior))

@@ -1,30 +1,75 @@
-"""Groups of images that resemble each other without being a person: blanks, blurs and failed crops."""
+"""Groups of images that resemble each other without being a person: blanks, blurs, failed crops and reposts."""
 
 import numpy as np
 
-from curation.cleaning.arrays import best_of, cells
-from curation.cleaning.calibration import K, score
+from curation.cleaning.arrays import best_of, cells, commonest, dots, group_sums, lengths, lookup
+from curation.cleaning.calibration import score
+from curation.cleaning.prepare import Faces
 from curation.cleaning.reassign import Census
 
-MIN_IMAGES = 6
-K.update(tight=2.5)
+TIGHT, UNIFORM = 1, 3  # how much more alike a group's images are than a usual person's, in standard deviations
+UNIFORM_COSINE, UNIFORM_IMAGES = 0.83, 8  # the least mean cosine and size of a uniform group
 
 
-def find_junk(census: Census, label: np.ndarray, who: np.ndarray, similarity: np.ndarray) -> np.ndarray:
-    """For each person of the census, whether it is junk, given each image's label, person and cosine to it.
+def find_junk(
+    faces: Faces, census: Census, subcenter: np.ndarray, distinct: np.ndarray, flip_rate: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each person of the census is junk, and for each image the sub-center to return to, or -1.
 
-    Junk is either sprinkled, an image here and there with no label of its own, or found under several labels and
-    more uniform than a person's photos are. A real person under many names is neither.
+    Many labels alone never condemn a group, since a real person can be under any number of names. It is junk if it is
+    - sprinkled over more labels than chance explains, and its images are unusually alike;
+    - sprinkled, and its images still resemble those labels: they are hard photos, such as profiles, and go back;
+    - uniform, with images that are nearly all the same, and it fills several labels or lives beside real people.
     """
-    people, fit = len(census.person), census.calibration
-    owner, _, count = cells(who, label)
+    people, label, fit = len(census.person), faces.label, census.calibration
+    everyone = lookup(census.person, subcenter)
+    who, main = np.where(distinct, everyone, -1), census.main[label]
+    owner, place, count = cells(who, label)
     images, labels = np.bincount(owner, count, people), np.bincount(owner, minlength=people)
-    largest = np.zeros(people)
-    np.maximum.at(largest, owner, count)
-    at_home = np.bincount(who[(who >= 0) & (census.main[label] == who)], minlength=people)
-    sprinkled = (2 * labels > images) & (4 * np.maximum(largest, at_home) < images) & (labels >= 2 * MIN_IMAGES)
-    mean = np.bincount(who[who >= 0], similarity[who >= 0], people) / np.maximum(images, 1)
-    uniform = (
-        (score(mean**2) > fit.genuine_mean + K["tight"] * fit.genuine_spread) & (labels > 1) & (images >= MIN_IMAGES)
+    alike = _likeness(faces, who, people)[1]
+
+    guest = np.flatnonzero((who >= 0) & (main >= 0) & (main != who))
+    guests = np.bincount(who[guest], minlength=people)
+    homeless = lookup(count, best_of(owner, count, people), 0) <= np.maximum(2, images / 5)
+    unlikely = (labels >= 3) & (people * flip_rate ** (labels - 1.0) < 0.05)
+    sprinkled = homeless & unlikely & (guests >= 0.8 * images)
+    guest = guest[sprinkled[who[guest]]]
+    cosine = dots(faces.vectors, guest, census.sums, main[guest]) / np.sqrt(census.squares[main[guest]])
+    excess = np.bincount(who[guest], (score(cosine) - fit.impostor_mean) / fit.impostor_spread, people)
+    hard = excess > np.maximum(0.5 * guests, 1.5 * np.sqrt(guests))
+    junk = hard | (sprinkled & (2 * labels > images) & (alike > TIGHT))
+
+    mean, alike_with_copies = _likeness(faces, everyone, people)
+    uniform = (mean > UNIFORM_COSINE) & (alike_with_copies > UNIFORM) & ((alike > 2 * TIGHT) | (images < 4))
+    peopled = np.isin(label, place[(count >= 3) & ~uniform[owner]])
+    size, beside = (np.bincount(everyone[(everyone >= 0) & rows], minlength=people) for rows in (True, peopled))
+    owner, _, count = cells(everyone, label)
+    filled = np.bincount(owner[count > 1], minlength=people)
+    junk |= uniform & (size >= UNIFORM_IMAGES) & (beside >= 0.8 * size)
+    scattered = (filled >= 4) & (3 * lookup(count, best_of(owner, count, people), 0) <= size)
+    junk |= (
+        scattered
+        & (alike_with_copies > np.where(beside >= 0.8 * size, 2 * TIGHT, UNIFORM))
+        & ((alike > TIGHT) | (images < 4))
     )
-    return sprinkled | uniform
+
+    home = commonest(np.where((who == main) & ~lookup(junk, who, True), label, -1), subcenter, label[-1] + 1)
+    return junk, np.where(lookup(hard, who, False), home[label], -1)
+
+
+def _likeness(faces: Faces, who: np.ndarray, people: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean cosine between each person's images, and its score standardised over people.
+
+    It is taken before whitening, which shrinks the direction of any junk that is common.
+    """
+    as_given = np.empty_like(who)
+    as_given[faces.row] = who
+    images, squares = (
+        np.bincount(who[who >= 0], minlength=people),
+        lengths(group_sums(faces.originals, as_given, people)) ** 2,
+    )
+    mean = (squares - images) / np.maximum(images * (images - 1), 1)
+    if (images >= 4).sum() < 5:
+        return mean, np.zeros(people)
+    low, middle = np.quantile(score(mean[images >= 4]), [0.16, 0.5])
+    return mean, (score(mean) - middle) / max(middle - low, 0.1 * middle, 0.01)

@@ -19,8 +19,8 @@ UNREAD = -1  # the number of an image that ingest rejected, or of a label that h
 
 def read_overrides(path: str, images: pl.DataFrame, given: np.ndarray, rejects: pl.DataFrame) -> list[Override]:
     """`images` and `rejects` have `source`, `key` and `label`; `given` numbers the labels of `images`."""
-    rows = list(_rows(path))
-    wanted = [text for _, row in rows for side in "ab" for text in (row[side], row[side].strip())]
+    rows = [(line, row) for line, row in read_rows(path) if not row["verdict"].startswith("#")]
+    wanted = [text for _, row in rows for side in "ab" for text in _spellings(row[side])]
     known: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for kind, numbers in (("key", np.arange(len(images))), ("label", given)):
         for table in (rejects.with_columns(number=UNREAD), images.with_columns(number=numbers)):
@@ -47,18 +47,27 @@ def read_overrides(path: str, images: pl.DataFrame, given: np.ndarray, rejects: 
     return overrides
 
 
+def _spellings(cell: str) -> tuple[str, ...]:
+    """What a cell may mean, the literal text first. A leading apostrophe is how spreadsheets are told to keep text."""
+    return cell, cell.strip(), cell.strip().removeprefix("'")
+
+
 def _resolve(known: dict[tuple[str, str], dict[str, int]], kind: str, side: str, row: dict[str, str]) -> int:
-    name, source = row[side], row[f"source_{side}"].strip()
-    places = known.get((kind, name)) or known.get((kind, name.strip()))
+    name, source = row[side], row[f"source_{side}"]
+    places = next((known[kind, text] for text in _spellings(name) if (kind, text) in known), None)
     if not places:
         raise ValueError(f"there is no {kind} {name!r}" if name.strip() else f"column {side} needs a {kind}")
-    if source in places or (not source and len(places) == 1):
-        return places[source or next(iter(places))]
+    for text in places if len(places) == 1 and not source.strip() else _spellings(source):
+        if text in places:
+            return places[text]
     raise ValueError(f"{kind} {name!r} is in {', '.join(sorted(places))}: source_{side} must name one of these")
 
 
-def _rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line number and the cells of each verdict. Empty rows, comments and titles above the header are skipped."""
+def read_rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """The line number and the cells of each verdict. Empty rows, and titles above the header, are skipped.
+
+    A comment comes whole, as a verdict that starts with #.
+    """
     try:
         with storage.open_read(path) as file:
             content = file.read(MAX_BYTES + 1)
@@ -75,7 +84,10 @@ def _rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
                 raise CurationError(f"{path} needs the header verdict,a,b.")
             return
         for cells in reader:
-            if "".join(cells).strip() and not cells[0].startswith("#"):
-                yield reader.line_num, dict.fromkeys(COLUMNS, "") | dict(zip(header, cells, strict=False))
+            row = dict.fromkeys(COLUMNS, "")
+            if cells and cells[0].lstrip().startswith("#"):
+                yield reader.line_num, row | {"verdict": delimiter.join(cells).strip(delimiter + " ")}
+            elif "".join(cells).strip():
+                yield reader.line_num, row | dict(zip(header, cells, strict=False))
     except (OSError, UnicodeError, csv.Error) as error:
         raise CurationError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from error

@@ -8,23 +8,22 @@ import numpy as np
 import torch
 
 from curation.cleaning.arrays import blocks, dots, group_sums, ranks, take, unit
-from curation.cleaning.calibration import Calibration, K, calibrate
+from curation.cleaning.calibration import Calibration, calibrate
 
 SAMPLE = 30_000  # images that the whitening and the calibration are fitted on
 PAIRS = 20_000
 IN_MEMORY_BYTES = 1 << 30
-K.update(ridge=1.0, w=1.0)
 
 
 @dataclass(frozen=True)
 class Faces:
     """The set, grouped by label. The order depends on the embeddings alone, and so does all that follows from it."""
 
-    vectors: np.ndarray  # N x D, float16, unit length
+    originals: np.ndarray  # N x D, as they came
+    vectors: np.ndarray  # N x D, float16: centered, whitened, of unit length
     label: np.ndarray  # N, sorted, dense from 0
     row: np.ndarray  # N: the row of the input
     strength: np.ndarray  # N
-    weight: np.ndarray  # N: the image's weight in a center
     calibration: Calibration
     histograms: dict[str, list[float]]  # of the cosines that the calibration was fitted on
 
@@ -54,15 +53,6 @@ def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch
     sample = _sample(label)
     sample_label = np.unique(label[sample], return_inverse=True)[1]
     mean, whitening = _whitening(take(embeddings, row[sample]), sample_label)
-    if K.get("cores"):
-        from curation.cleaning.produce import find_cores
-
-        v = unit(take(embeddings, row[sample]) - mean).numpy()
-        a, b = _pairs(sample_label)[1]
-        core = find_cores(v, sample_label, np.quantile(dots(v, a, v, b), K["cores"]))
-        whitening = _whitening(
-            take(embeddings, row[sample][core >= 0]), np.unique(core[core >= 0], return_inverse=True)[1]
-        )[1]
     vectors = allocate(len(row), embeddings.shape[1], scratch)
     for block in blocks(*vectors.shape):
         vectors[block] = unit((take(embeddings, row[block]) - mean) @ whitening).half().numpy()
@@ -72,12 +62,11 @@ def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch
     quality = ((quality - quality[sample].mean()) / (quality[sample].std() + 1e-3)).clip(-3, 3)
     calibration = calibrate(within, quality[mates], across, vectors.shape[1])
     strength = calibration.strength(quality).astype(np.float32)
-    weight = np.sqrt(strength * (1 + strength)) ** K["w"]
     edges = np.linspace(-1, 1, 81).round(3)
     histograms = {"edges": edges.tolist()}
     for name, cosine in (("same_label", within), ("different_labels", across)):
         histograms[name] = np.histogram(cosine.clip(-1, 1), edges)[0].tolist()
-    return Faces(vectors, label, row, strength, weight / weight.mean(), calibration, histograms)
+    return Faces(embeddings, vectors, label, row, strength, calibration, histograms)
 
 
 def _sample(label: np.ndarray, per_label: int = 40) -> np.ndarray:
@@ -98,7 +87,9 @@ def _whitening(vectors: torch.Tensor, label: np.ndarray) -> tuple[torch.Tensor, 
     means = torch.from_numpy(group_sums(vectors.numpy(), label, len(sizes)) / sizes[:, None].astype(np.float32))
     residuals = vectors - means[label]
     values, axes = torch.linalg.eigh((residuals.T @ residuals).double())
-    ridge = values.mean() * (K["ridge"] + 4 * vectors.shape[1] / max(1, len(label) - len(sizes))) + 1e-9
+    # A good teacher's flat spectrum is left nearly alone. A poor one's few strong directions are pressed down.
+    ridge = max(5 * values.median(), 0.05 * values.mean())
+    ridge += 4 * values.mean() * vectors.shape[1] / max(1, len(label) - len(sizes)) + 1e-9
     return means.sum(0) / (len(sizes) + 5), (axes * (ridge / (values + ridge)).sqrt()).float()
 
 

@@ -8,18 +8,27 @@ from curation.cleaning.search import Search
 
 def find_copies(vectors: np.ndarray, group: np.ndarray, min_cosine: float) -> np.ndarray:
     """For each image, the first image of its group that is the same photo: itself, if there is no earlier one."""
-    photo = np.arange(len(group))
+    images = np.arange(len(group))
+    a, b = [images[:0]], [images[:0]]
     for rows, cosine in grams(vectors, group):
-        first = np.take_along_axis(rows, (cosine >= min(min_cosine, 0.999)).argmax(2), 1)
-        photo[rows[rows >= 0]] = first[rows >= 0]
-    return follow(photo)
+        same = cosine >= min_cosine
+        batch, image = np.nonzero(same.sum(2) > 1)
+        # Its first and its last copy are enough to tie an image to the rest, even if some are close only to it.
+        for copy in (same[batch, image].argmax(1), -1 - same[batch, image, ::-1].argmax(1)):
+            a.append(rows[batch, image])
+            b.append(rows[batch, copy])
+    return link(images, np.concatenate(a), np.concatenate(b))
 
 
-def follow(parent: np.ndarray) -> np.ndarray:
-    """The end of each chain of parents."""
-    while not np.array_equal(parent, further := parent[parent]):
-        parent = further
-    return parent
+def link(first: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Given the first image of each image's set, the same once the sets of a[i] and b[i] are united."""
+    first = first.copy()
+    while (apart := first[a] != first[b]).any():
+        a, b = first[a[apart]], first[b[apart]]
+        np.minimum.at(first, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(first, further := first[first]):
+            first = further
+    return first
 
 
 def find_cores(vectors: np.ndarray, group: np.ndarray, min_cosine: float) -> np.ndarray:
@@ -53,6 +62,8 @@ def find_cores(vectors: np.ndarray, group: np.ndarray, min_cosine: float) -> np.
 
 def nearest_pairs(vectors: np.ndarray, rows: np.ndarray, search: Search) -> tuple[np.ndarray, np.ndarray]:
     """For each of two or more rows, the nearest other one of them, and their cosine."""
-    hits = search.nearest(vectors, rows, vectors, rows, 2)
-    other = np.where(hits[:, 0] == rows, hits[:, 1], hits[:, 0])
-    return other, dots(vectors, rows, vectors, other)
+    hits = search.nearest(vectors, rows, vectors, rows, 4)
+    cosine = dots(vectors, np.repeat(rows, hits.shape[1]), vectors, hits.ravel()).reshape(hits.shape)
+    cosine[(hits == rows[:, None]) | (hits < 0)] = -1
+    best = np.arange(len(rows)), cosine.argmax(1)
+    return hits[best], cosine[best]

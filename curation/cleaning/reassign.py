@@ -1,39 +1,39 @@
 """Which person each image shows, given its face and its label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from curation.cleaning import arrays
 from curation.cleaning.agglomerate import Graph, records
 from curation.cleaning.arrays import best_of, blocks, cells, dots, find, lookup, pair_codes
-from curation.cleaning.calibration import K
 from curation.cleaning.evidence import PLACEMENT
 from curation.cleaning.prepare import Faces
 from curation.cleaning.search import Search
 
 HITS, HOMES = 4, 3  # candidates from the search, and from the image's own label
 SETTLED = 7.0  # an image whose log-likelihood ratio to its person is higher needs no search
-K.update(doubt=0.03, alpha=1e9)
+DOUBT = 0.03  # the share of a clean set's photos that may be hard enough to pass for strangers
 
 
 @dataclass(frozen=True)
 class Rates:
     flip: float  # share of images that show someone known, filed under another's label
     outlier: float  # share that show nobody known
+    known: float  # of the images whose label says nothing, the share that show someone known
 
 
 class Census:
     """The people of one round, and the labels that are their homes: those that give them two images or more."""
 
-    def __init__(self, faces: Faces, member: np.ndarray, graph: Graph, person: np.ndarray) -> None:
-        self.faces, self.member, self.person = faces, member, person
+    def __init__(self, faces: Faces, member: np.ndarray, weight: np.ndarray, graph: Graph, person: np.ndarray) -> None:
+        self.faces, self.member, self.weight, self.person = faces, member, weight, person
         self.sums = arrays.group_sums(graph.sums, person, len(person))
         self.squares = arrays.lengths(self.sums) ** 2
-        self.calibration = graph.calibration
+        self.calibration = graph.calibration or faces.calibration
         self.strengths = np.bincount(person, graph.strengths, len(person))
         self.current = lookup(person, member)
-        self.counts = np.bincount(self.current[member >= 0], minlength=len(person))
+        self.counts = np.bincount(self.current[member >= 0], weight[member >= 0], len(person))
         self.placed = max(1, self.counts.sum())
         labels = faces.label[-1] + 1
         label, who, count = cells(faces.label, self.current)
@@ -52,10 +52,10 @@ class Census:
         own = self.current[image] == who
         dot = dots(self.faces.vectors, image, self.sums, who)
         size = self.counts[who] - own
-        weight, strength = own * self.faces.weight[image], self.faces.strength[image]
-        cosine = (dot - weight) / np.sqrt(np.maximum(self.squares[who] - weight * (2 * dot - weight), 1e-6))
+        strength = self.faces.strength[image]
+        cosine = (dot - own) / np.sqrt(np.maximum(self.squares[who] - own * (2 * dot - 1), 1e-6))
         ratio = self.calibration.log_ratio(cosine, strength, np.maximum(self.strengths[who] - own * strength, 1e-3))
-        return cosine, np.where(size > 0, ratio, -np.inf), size
+        return cosine, np.where(size > 0.01, ratio, -np.inf), np.maximum(size, 0)
 
     def home_share(self, image: np.ndarray, who: np.ndarray) -> np.ndarray:
         """Each person's share of the other images that are at home in the image's label."""
@@ -65,7 +65,7 @@ class Census:
         return (count - (counted & (self.current[image] == who))) / np.maximum(self.at_home[label] - counted, 1)
 
 
-def reassign(census: Census, graph: Graph, rows: np.ndarray, rates: Rates, search: Search) -> tuple[np.ndarray, Rates]:
+def reassign(census: Census, graph: Graph, rows: np.ndarray, search: Search) -> tuple[np.ndarray, Rates]:
     """A PLACEMENT for each of the rows, and the noise rates that explain them best."""
     faces, member = census.faces, census.member[rows]
     ratio = np.full(len(rows), -np.inf, np.float32)
@@ -82,10 +82,11 @@ def reassign(census: Census, graph: Graph, rows: np.ndarray, rates: Rates, searc
         return Options(census, rows[part], np.column_stack([member[part], homes, hits[part]]))
 
     sample = options(slice(None, None, max(1, len(rows) // 50_000)))
-    for _ in range(10):
+    rates = Rates(0.1, 0.1, 0.1)
+    for _ in range(15):
         rates = sample.estimate(rates)
     # Hard photos pass for outliers. In a set with no other noise they get the benefit of the doubt.
-    cautious = Rates(rates.flip, max(rates.outlier - K["doubt"], min(rates.outlier, rates.flip)))
+    cautious = replace(rates, outlier=max(rates.outlier - DOUBT, min(rates.outlier, rates.flip)))
     parts = [sample] if len(sample.rows) == len(rows) else map(options, blocks(len(rows), 16))
     return np.concatenate([part.decide(cautious) for part in parts]), rates
 
@@ -105,19 +106,23 @@ class Options:
         self.as_flip = likelihood * size / census.placed
         label = census.faces.label[rows]
         self.main = who == census.main[label[self.image]]
-        self.housed = census.at_home[label] > 0
+        # A label says nothing if nobody is at home in it, or about a photo that is under three labels or more.
+        self.housed = (census.at_home[label] > 0) & (census.weight[rows] > 0.4)
 
     def posterior(self, rates: Rates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The probability of each entry as its label's person and as a misfiled one, and of each image as neither."""
-        home, flip = max(1 - rates.flip - rates.outlier, 0.01) * self.as_home, rates.flip * self.as_flip
-        stranger = np.where(self.housed, rates.outlier, 1 - rates.flip)
+        home = max(1 - rates.flip - rates.outlier, 0.01) * self.as_home
+        flip = np.where(self.housed, rates.flip, rates.known)[self.image] * self.as_flip
+        stranger = np.where(self.housed, rates.outlier, 1 - rates.known)
         total = np.bincount(self.image, home + flip, len(self.rows)) + stranger
         return home / total[self.image], flip / total[self.image], stranger / total
 
     def estimate(self, rates: Rates) -> Rates:
         _, flip, stranger = self.posterior(rates)
-        flips, strangers = flip[self.housed[self.image]].sum(), stranger[self.housed].sum()
-        return Rates(*(float((count + 0.5) / (self.housed.sum() + 10)) for count in (flips, strangers)))
+        flip = np.bincount(self.image, flip, len(self.rows))
+        shares = flip[self.housed], stranger[self.housed]
+        misfiled, outlier = (float((share.sum() + 0.5) / (len(share) + 10)) for share in shares)
+        return Rates(misfiled, outlier, float((flip[~self.housed].sum() + 5 * misfiled) / ((~self.housed).sum() + 5)))
 
     def decide(self, rates: Rates) -> np.ndarray:
         home, flip, _ = self.posterior(rates)

@@ -1,33 +1,81 @@
-"""The one search: the nearest unit vectors by cosine, exact in PyTorch or approximate in faiss."""
+"""The one search: the nearest vectors by cosine, exact in PyTorch or approximate in faiss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 
-from curation.cleaning.arrays import take, unit
+from curation.cleaning.arrays import blocks, take, unit
+from curation.errors import CurationError
+from curation.models.hardware import choose_precision
 
-QUERY_BLOCK, TARGET_BLOCK = 1024, 4096
+APPROXIMATE_PAIRS = 1e9  # queries x targets past which `auto` takes faiss, on a CPU
+HALF_PRECISION_PAIRS = 1e8  # past which exact search ranks in 16 bits, if the hardware has them
+EXACT_TARGETS = 2048  # no more than this are always searched exactly: too few to train an index on
+BLOCK = {"cpu": (1024, 4096), "cuda": (8192, 65536)}  # queries and targets of one matrix product
+LIST_SIZE, PROBES, CODES = 400, 64, 64  # of the faiss index: targets in a list, lists read, 4-bit codes in a vector
+
+Index = Callable[[torch.Tensor], np.ndarray]  # from queries to positions among the targets
 
 
 @dataclass(frozen=True)
 class Search:
-    mode: str = "auto"
-    device: str = "cpu"
+    mode: str
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        if self.mode == "approximate" and not find_spec("faiss"):
+            raise CurationError("evolve.search is `approximate`, which needs faiss: install curation[cpu].")
 
     def nearest(
         self, queries: np.ndarray, rows: np.ndarray, targets: np.ndarray, among: np.ndarray, k: int
     ) -> np.ndarray:
-        """For each of queries[rows], its k nearest of targets[among], nearest first, as rows of `targets`."""
-        k = min(k, len(among))
+        """For each of queries[rows], its k nearest of targets[among], as rows of `targets`; -1 where none was found."""
+        k, pairs = min(k, len(among)), len(rows) * len(among)
         found = np.empty((len(rows), k), np.int32)
         if not found.size:
             return found
-        index = [unit(take(targets, among[s : s + TARGET_BLOCK])) for s in range(0, len(among), TARGET_BLOCK)]
-        for start in range(0, len(rows), QUERY_BLOCK):
-            block = take(queries, rows[start : start + QUERY_BLOCK])
-            hits = [(block @ part.T).topk(min(k, len(part))) for part in index]
-            scores = torch.cat([hit.values for hit in hits], 1)
-            places = torch.cat([hit.indices + n * TARGET_BLOCK for n, hit in enumerate(hits)], 1)
-            found[start : start + QUERY_BLOCK] = among[places.gather(1, scores.topk(k).indices).numpy()]
+        large = pairs > APPROXIMATE_PAIRS and self.device.type == "cpu" and find_spec("faiss")
+        if len(among) > EXACT_TARGETS and (self.mode == "approximate" or (self.mode == "auto" and large)):
+            index = _approximate(targets, among, k)
+        else:
+            precision = choose_precision(self.device) if pairs > HALF_PRECISION_PAIRS else torch.float32
+            index = _exact(targets, among, k, self.device, precision)
+        names = np.append(among, -1)
+        for block in blocks(len(rows), 256):
+            found[block] = names[index(unit(take(queries, rows[block])))]
         return found
+
+
+def _exact(targets: np.ndarray, among: np.ndarray, k: int, device: torch.device, precision: torch.dtype) -> Index:
+    height, width = BLOCK["cpu" if device.type == "cpu" else "cuda"]
+    starts = range(0, len(among), width)
+    parts = [unit(take(targets, among[start : start + width])).to(device, precision) for start in starts]
+
+    def search(queries: torch.Tensor) -> torch.Tensor:
+        hits = [(queries @ part.T).topk(min(k, len(part))) for part in parts]
+        places = torch.cat([hit.indices + start for hit, start in zip(hits, starts, strict=True)], 1)
+        return places.gather(1, torch.cat([hit.values for hit in hits], 1).topk(k).indices)
+
+    return lambda queries: torch.cat([search(q) for q in queries.to(device, precision).split(height)]).cpu().numpy()
+
+
+def _approximate(targets: np.ndarray, among: np.ndarray, k: int) -> Index:
+    """Inverted lists of product codes. Callers score each hit again from the vectors, so only a miss costs anything."""
+    import faiss
+
+    def padded(vectors: torch.Tensor) -> np.ndarray:
+        return torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % CODES)).numpy()
+
+    lists = len(among) // LIST_SIZE
+    sample = padded(unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))])))
+    layout = (f"IVF{lists}," if lists > PROBES else "") + f"PQ{CODES}x4fs"
+    index = faiss.index_factory(sample.shape[1], layout, faiss.METRIC_INNER_PRODUCT)
+    index.train(sample)
+    for block in blocks(len(among), targets.shape[1]):
+        index.add(padded(unit(take(targets, among[block]))))
+    if lists > PROBES:
+        index.nprobe = PROBES
+    return lambda queries: index.search(padded(queries), k)[1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from curation.cleaning.decide import ACTIONS, SURE
+from curation.cleaning.decide import ACTIONS
 from curation.cleaning.outcome import Outcome
 from curation.cleaning.settings import MergeSettings
 from curation.schema import Action, Reason
@@ -45,16 +45,16 @@ def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings
         "scores": evidence.notes.get("scores"),
         "rounds": evidence.notes["rounds"],
     }
-    return {"verdict": _verdict(summary), **summary}
+    return {"verdict": _verdict(summary, settings.weak_confidence), **summary}
 
 
-def _verdict(summary: dict[str, Any]) -> str:
+def _verdict(summary: dict[str, Any], sure: float) -> str:
     teacher, actions, labels = summary["teacher"], summary["actions"], summary["labels"]
     sentences = []
     if teacher and teacher["weak"]:
         sentences.append(
-            f"The teacher is too weak, or the set too small, to judge these labels (separation "
-            f"{teacher['separation']:.1f}): only changes that are at least {SURE:.0%} sure were made, and noise may remain."
+            f"The teacher is too weak to judge these labels (separation {teacher['separation']:.1f}): only changes "
+            f"that are at least {sure:.0%} sure were made, and much noise may remain."
         )
     sentences += [
         f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled.",

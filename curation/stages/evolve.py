@@ -28,5 +28,13 @@ def load(manifest: Manifest, scratch: Path | None = None) -> tuple[np.ndarray, n
 def run(run: Run) -> None:
     manifest, folder = extract.embeddings(run), run.folder("evolve")
     schema.write_table(folder / IMAGES, manifest.read(["source", "key", "label", "norm"]))
-    given = labels.original(manifest)
-    gather_evidence(*load(manifest, folder), given, run.config.evolve, folder).save(folder)
+    given, config = labels.original(manifest), run.config
+    evidence = gather_evidence(
+        *load(manifest, folder),
+        given,
+        config.evolve,
+        device=config.runtime.device,
+        folder=folder,
+        teacher=run.folder("teacher"),
+    )
+    evidence.save(folder)
