@@ -84,7 +84,11 @@ def measure(work: Callable[[Path, Path], None], source: Path, repeats: int) -> d
 
 
 def main() -> None:
-    makers = {"recordio": make_recordio, "folder": make_folder, "embeddings": make_embeddings}
+    makers: dict[str, Callable[..., Path]] = {
+        "recordio": make_recordio,
+        "folder": make_folder,
+        "embeddings": make_embeddings,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("format", choices=makers)
     parser.add_argument("crops", type=Path, nargs="?")

@@ -5,7 +5,7 @@ import re
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from curation.errors import CurationError
 
@@ -49,6 +49,13 @@ def decode(data: bytes) -> Image.Image:
 def extension(data: bytes) -> str | None:
     """The usual extension of the format that the first bytes announce."""
     return match.lastgroup if (match := SIGNATURE.match(data)) else None
+
+
+def is_turned(data: bytes) -> bool:
+    """Whether a JPEG or PNG that decodes has an EXIF tag that turns or mirrors it."""
+    if b"Exif" not in data and b"eXIf" not in data:  # spares most crops the parsing
+        return False
+    return Image.open(io.BytesIO(data), formats=FORMATS).getexif().get(ExifTags.Base.Orientation, 1) != 1
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

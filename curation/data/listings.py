@@ -123,7 +123,7 @@ def sniff(source: Source, label_column: str | None, *, needs_path: bool) -> List
             if not any(map(_is_path, cells)):
                 found = _with_header(source, cells, below, separator, number, label_column, needs_path)
             else:
-                above = next(_reader(filter(str.strip, reversed(head[:number])), separator), [])
+                above: list[str] = next(_reader(filter(str.strip, reversed(head[:number])), separator), [])
                 if label_column or (separator != " " and len(_cells(above)) == len(cells) == 2):
                     continue  # under a header that names no label, the other column may be anything
                 found = _without_header(cells, separator, number)

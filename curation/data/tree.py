@@ -10,6 +10,9 @@ from curation.data.images import SUFFIXES, extension
 from curation.data.records import Cause, Record, rejected
 from curation.progress import console
 
+# Never opened, and no part of a source's fingerprint.
+NOT_IMAGES = {"txt", "csv", "tsv", "json", "xml", "yaml", "yml", "lock", "md", "html", "py", "npy", "parquet", "mp4"}
+
 
 def is_image(name: str) -> bool:
     return suffix(name) in SUFFIXES and not is_hidden(name)
@@ -17,7 +20,8 @@ def is_image(name: str) -> bool:
 
 def may_be_image(name: str) -> bool:
     """Scraped files often lack their extension, so in a person's folder the content decides."""
-    return (suffix(name) in SUFFIXES or "/" in name) and not is_hidden(name)
+    kind = suffix(name)
+    return (kind in SUFFIXES or ("/" in name and kind not in NOT_IMAGES)) and not is_hidden(name)
 
 
 @dataclass(frozen=True)

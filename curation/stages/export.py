@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from curation import schema
 from curation.data import sources
+from curation.data.alignment import CROP_SIZE
 from curation.data.formats import folder, parquet, recordio, webdataset
 from curation.data.records import as_text
 from curation.data.shards import Manifest
 from curation.errors import CurationError
-from curation.progress import progress
+from curation.progress import console, progress
 from curation.stages import ingest
 from curation.stages.labels import cleaned
 from curation.stages.run import Run
@@ -61,6 +62,10 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
         raise CurationError(f"Cannot write {out}: {error}") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    if format != "parquet" and (other_size := sum(count["other_size"] for count in ingest.counts(run).values())):
+        console.print(
+            f"{other_size:,} of the sources' crops are not {CROP_SIZE} pixels wide: the trainer must resize them."
+        )
     return len(dense), len(used)
 
 

@@ -20,14 +20,14 @@ from curation.errors import CurationError
 from curation.progress import console, progress
 from curation.stages.run import Run
 
-REVISION = 2  # raise it when the same input would give other shards
+REVISION = 3  # raise it when the same input would give other shards
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
 
 
 def run(run: Run) -> None:
-    built, rejected, counts = _ingest(run)
+    built, rejected, tallies = _ingest(run)
     schema.write_table(run.folder("ingest") / "rejects.parquet", rejected)
-    schema.write_json(run.folder("ingest") / "counts.json", {"sources": counts})
+    schema.write_json(run.folder("ingest") / "counts.json", {"sources": tallies})
     built.save(run.folder("ingest") / "manifest.json")
 
 
@@ -47,6 +47,11 @@ def manifest(run: Run) -> Manifest:
 
 def rejects(run: Run) -> pa.Table:
     return schema.read_table(run.folder("ingest") / "rejects.parquet")
+
+
+def counts(run: Run) -> dict[str, dict[str, int]]:
+    """For each source: its `records`, and how many were `accepted`, `rejected`, `metadata`, `aligned`, `other_size`."""
+    return schema.read_json(run.folder("ingest") / "counts.json")["sources"]
 
 
 def columns(accepted: Manifest) -> pa.Table:
@@ -72,17 +77,17 @@ def _as_text(table: pa.Table, name: str) -> pa.Table:
 
 def _ingest(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
     whole = Receipt()
-    counts = {}
+    tallies = {}
     for source, found in sources.recognise(run.config.sources, (run.out, run.store)):
         receipt = _ingest_source(run, source, found)
-        counts[source.name] = _account(run, source, receipt)
+        tallies[source.name] = _account(run, source, receipt)
         if shared := set(whole.sources) & set(receipt.sources):
             raise CurationError(f"{source} and an earlier source both hold images of a source named {min(shared)}.")
         whole.add(receipt)
         if len(whole.contents) > 1:
             raise CurationError(f"With {source}, the sources mix {' and '.join(whole.contents)}: all must be alike.")
     built = Manifest(run.store, "images" if whole.contents == ["images"] else "embeddings", tuple(whole.shards))
-    return built, read_rejects(run.store, whole.rejects), counts
+    return built, read_rejects(run.store, whole.rejects), tallies
 
 
 def _ingest_source(run: Run, source: Source, found: Format) -> Receipt:
@@ -171,4 +176,5 @@ def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
         "rejected": len(rejected),
         "metadata": metadata,
         "aligned": aligned,
+        "other_size": other_size,
     }

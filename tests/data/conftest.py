@@ -73,7 +73,7 @@ def read(tmp_path_factory):
         ingest.run(run)
         rows = [row for table in ingest.manifest(run).tables(None) for row in table.to_pylist()]
         rejects = ingest.rejects(run).to_pylist()
-        counts = ingest.schema.read_json(run.folder("ingest") / "counts.json")["sources"].values()
+        counts = ingest.counts(run).values()
         assert sum(count["records"] - count["metadata"] for count in counts) == len(rows) + len(rejects)
         assert len({(row["source"], row["key"]) for row in rows + rejects}) == len(rows) + len(rejects)
         assert all(row["reason"] and row["detail"] for row in rejects)

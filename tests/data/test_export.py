@@ -1,4 +1,5 @@
 import base64
+import pickle
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from curation import schema
 from curation.config import validate
 from curation.data.formats import recordio, webdataset
+from curation.data.sources import recognise
 from curation.errors import CurationError
 from curation.stages import export as stage
 from curation.stages import extract, ingest
@@ -112,6 +114,9 @@ def test_the_same_faces_give_the_same_label_map_in_every_format(shared, lfw, tmp
         teacher = {"model": str(shared / "models" / "mobilefacenet.onnx")} if model else {}
         run = Run(validate({"sources": [str(tmp_path / name)], "teacher": teacher}), tmp_path / "runs" / name)
         run_stages(run, "ingest", "teacher", "extract", "evolve", "merge")
+        [(source, found)] = recognise(run.config.sources)
+        for part in found.parts(source, run.config.ingest):  # as Ray would send it
+            assert list(pickle.loads(pickle.dumps(part)).read()) == list(part.read())
         by_key = {row["key"]: row for row in schema.read_table(run.label_map).to_pylist()}
         table = ingest.manifest(run).read(["key", "image"] if model else ["key"])
         order = [table["image"].to_pylist().index(image) for image in images] if model else range(64)

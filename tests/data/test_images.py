@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from curation.data import integrity
-from curation.data.images import OversizedImage, UnreadableImage, decode, extension
+from curation.data.images import OversizedImage, UnreadableImage, decode, extension, is_turned
 
 
 def saved(image, format, **options):
@@ -51,7 +51,8 @@ def test_exif_rotation_is_undone():
     upright.paste("red", (0, 0, 16, 16))
     exif = Image.Exif()
     exif[0x0112] = 6
-    image = decode(saved(upright.rotate(90, expand=True), "JPEG", exif=exif))
+    image = decode(data := saved(upright.rotate(90, expand=True), "JPEG", exif=exif))
+    assert is_turned(data) and not is_turned(saved(upright, "JPEG"))
     assert image.size == (16, 32) and image.getpixel((8, 4))[0] > 200
 
 

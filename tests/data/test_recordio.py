@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curation import schema
 from curation.data.formats import recordio
 from curation.data.formats.recordio import HEADER, MAGIC_BYTES
+from curation.data.images import decode, extension
 from curation.errors import CurationError
+from curation.stages import ingest
 
 LAYOUTS = ["big_label", "continuation", "header_array", "header_scalar", "headerless", "im2rec"]
 
@@ -142,11 +143,17 @@ def test_the_header_gives_key_ranges_as_trainers_read_them(tmp_path, picture):
     assert [struct.unpack_from("<2f", data, index[key, 1] + 32) for key in (0, 4, 5)] == [(4, 6), (1, 2), (2, 4)]
 
 
+def test_images_that_mxnet_cannot_decode_are_written_as_png(tmp_path, picture, read):
+    recordio.write(tmp_path, np.array([0]), [webp := picture(0, format="WEBP")])
+    [(_, image)] = read(tmp_path).pairs
+    assert extension(image) == "png" and decode(image).tobytes() == decode(webp).tobytes()
+
+
 def test_counts_that_floats_would_round_are_never_written(tmp_path, picture, read, monkeypatch):
     monkeypatch.setattr(recordio, "EXACT_FLOATS", 3)
     recordio.write(tmp_path, np.array([0, 1, 1]), [picture(n) for n in range(3)])
     result = read(tmp_path)
     assert result.labels == {"0": "0", "1": "1", "2": "1"}
-    assert schema.read_json(result.run.folder("ingest") / "counts.json")["sources"][tmp_path.name]["metadata"] == 0
+    assert ingest.counts(result.run)[tmp_path.name]["metadata"] == 0
     with pytest.raises(CurationError, match="4 labels"):
         recordio.write(tmp_path, np.arange(4), [])

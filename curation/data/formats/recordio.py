@@ -4,6 +4,7 @@ The writer splits a record wherever the magic number would fall on a 4-byte boun
 opens a piece. Any byte range can therefore be framed by itself, with arrays, and damage ends at the next record.
 """
 
+import io
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ import pyarrow.csv
 
 from curation.data.alignment import CROP_SIZE
 from curation.data.files import File, Source
+from curation.data.images import decode, extension, is_turned
 from curation.data.records import BATCH_BYTES, MAX_RECORD_BYTES, Cause, Part, as_text, reject, spans
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
@@ -210,6 +212,14 @@ def encode(record: bytes) -> bytes:
     return b"".join(framed) + bytes(-len(record) % 4)
 
 
+def _for_mxnet(image: bytes) -> bytes:
+    """MXNet's decoder knows few formats and no EXIF rotation. Other images go as PNG, with the same pixels."""
+    if extension(image) in ("jpg", "png", "bmp") and not is_turned(image):
+        return image
+    decode(image).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
 def write(folder: Path, labels: np.ndarray, images: Iterable[bytes]) -> pa.Array:
     """The layout of MS1M: key 0 is the header, keys from 1 are the images by label, and then each label's key range.
 
@@ -229,7 +239,7 @@ def write(folder: Path, labels: np.ndarray, images: Iterable[bytes]) -> pa.Array
             file.write(encode(record))
 
         for key, label, image in zip(keys, labels, images, strict=True):
-            add(key, HEADER.pack(0, label, key, 0) + image)
+            add(key, HEADER.pack(0, label, key, 0) + _for_mxnet(image))
         if has_header:
             bounds = np.cumsum([1, *sizes])
             add(0, HEADER.pack(2, 0, 0, 0) + struct.pack("<2f", bounds[-1], end))
