@@ -11,7 +11,7 @@ from torch.nn import functional
 from curation.heads.margins import Margin
 from curation.heads.team import Team
 
-BLOCK_LOGITS = {"cpu": 1 << 19, "cuda": 1 << 25}  # the first stays in a core's cache
+BLOCK_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 25}  # the first stays in a CPU's cache
 LEFT_OUT = -1024.0  # a cosine whose exponential is 0, yet finite, so that a row with no negatives has no NaN
 TINY_NORM = 1e-12
 
@@ -35,6 +35,7 @@ class Negatives:
 class _Block:
     rows: slice
     units: Tensor  # rows x D
+    narrow: Tensor  # the same, in the precision of the products
     inverse_norm: Tensor  # rows x 1
     cosines: Tensor  # groups x width x B
     largest: Tensor  # groups x planes x B: after pooling
@@ -56,7 +57,8 @@ def _blocks(features: Tensor, centers: Tensor, target: Tensor, rule: Negatives) 
         rows = slice(first * width, (first + groups) * width)
         inverse_norm = torch.linalg.vector_norm(centers[rows], dim=1, keepdim=True).clamp_(min=TINY_NORM).reciprocal_()
         units = centers[rows] * inverse_norm
-        cosines = (units.to(rule.precision) @ columns).view(-1, width, batch).to(features.dtype)
+        narrow = units.to(rule.precision)
+        cosines = (narrow @ columns).view(-1, width, batch).to(features.dtype)
         largest = cosines.amax(1, keepdim=True) if rule.pooled and width > 1 else cosines
         values, slope = largest, None
         if rule.zero_above is not None:
@@ -73,7 +75,7 @@ def _blocks(features: Tensor, centers: Tensor, target: Tensor, rule: Negatives) 
         own = rule.own_group - first
         inside = own.clamp(0, len(logits) - 1)
         logits[inside, :, images] += (own == inside)[:, None] * (LEFT_OUT * rule.scale)
-        yield _Block(rows, units, inverse_norm, cosines, largest, logits, slope)
+        yield _Block(rows, units, narrow, inverse_norm, cosines, largest, logits, slope)
 
 
 class _Pass(torch.autograd.Function):
@@ -110,7 +112,7 @@ class _Pass(torch.autograd.Function):
                 winners = _compare(torch.eq, block.cosines, block.largest)
                 to_cosines = winners.mul_(to_cosines.div_(winners.sum(1, keepdim=True)))
             to_cosines = to_cosines.flatten(0, 1).to(rule.precision)
-            to_features += to_cosines.T @ block.units.to(rule.precision)
+            to_features += to_cosines.T @ block.narrow
             to_units = (to_cosines @ narrow).to(centers.dtype)
             radial = torch.linalg.vecdot(to_units, block.units)[:, None]
             torch.mul(to_units.addcmul_(block.units, radial, value=-1), block.inverse_norm, out=to_centers[block.rows])

@@ -37,7 +37,7 @@ def jitter_colours(image: Image.Image, random: np.random.Generator) -> Image.Ima
 
 def blur(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """Gaussian, with the deviation that OpenCV gives a kernel of 3 to 11 pixels on a standard crop."""
-    radius = random.integers(1, 6)
+    radius = int(random.integers(1, 6))
     return image.filter(ImageFilter.GaussianBlur((0.3 * radius + 0.5) * image.width / CROP_SIZE))
 
 

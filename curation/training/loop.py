@@ -46,6 +46,7 @@ class Trainer:
             )
         precision = hardware.choose_precision(team.device, self.settings.precision)
         self.precision = torch.float32 if precision == torch.float16 else precision  # which would need loss scaling
+        hardware.keep_freed_memory()
         network.load_state_dict(start.network)
         self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
