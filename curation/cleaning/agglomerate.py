@@ -1,6 +1,6 @@
 """The one function that joins sub-centers into people."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import networkx as nx
 import numpy as np
@@ -24,6 +24,7 @@ def records(kind: np.dtype, *columns: np.ndarray | float) -> np.ndarray:
 class Graph:
     sums: np.ndarray  # S x D: the sum of each sub-center's unit vectors
     strengths: np.ndarray  # S: the sum of their strengths
+    homes: np.ndarray  # S: the label that most of them have
     edges: np.ndarray  # EDGE: the pairs that may be one person
     calibration: Calibration | None  # None: the priors decide alone, as in the published rules
 
@@ -72,18 +73,17 @@ def agglomerate(
     nodes = nodes or real
     root = components(nodes, constraints.must)
     strengths = np.bincount(root[:real], graph.strengths, real)
-    grown = Graph(group_sums(graph.sums, root[:real], real), strengths, graph.edges, graph.calibration)
+    grown = replace(graph, sums=group_sums(graph.sums, root[:real], real), strengths=strengths)
     links = records(LINK, graph.edges["a"], graph.edges["b"], 0, 0, 0)
-    prior, changed, joins = graph.edges["prior"], np.ones(real, bool), [links[:0]]
+    edges, changed, joins = graph.edges, np.ones(real, bool), [links[:0]]
     while True:
         a, b = root[links["a"]], root[links["b"]]
         code = pair_codes(np.minimum(a, b), np.maximum(a, b))
-        order = np.lexsort((-prior, code))
+        order = np.lexsort((-edges["prior"], code))
         order = order[(np.diff(code[order], prepend=-1) != 0) & (a != b)[order]]
-        links, prior, a, b, code = links[order], prior[order], a[order], b[order], code[order]
+        links, edges, a, b, code = links[order], edges[order], a[order], b[order], code[order]
         stale = changed[a] | changed[b]
-        links["cosine"][stale], ratio = weigh(grown, a[stale], b[stale])
-        links["log_odds"][stale] = ratio + prior[stale]
+        links["cosine"][stale], links["log_odds"][stale] = _rescore(graph, grown, edges[stale], root[:real])
         links["step"] = len(joins)
 
         apart = np.sort(root[constraints.cannot], axis=1)
@@ -103,6 +103,22 @@ def agglomerate(
     accepted = np.concatenate(joins)
     pairs = np.concatenate([np.stack([accepted["a"], accepted["b"]], 1), constraints.must])
     return People(components(nodes, pairs), accepted, links)
+
+
+def _rescore(graph: Graph, grown: Graph, edges: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine and log-odds of edges, between the groups that their ends have grown into."""
+    a, b = edges["a"], edges["b"]
+    cosine, ratio = weigh(grown, root[a], root[b])
+    log_odds = ratio + edges["prior"]
+    if graph.calibration:
+        # A label vouches for two groups only if it gave each a good part of its images.
+        cell = np.unique(pair_codes(root, graph.homes), return_inverse=True)[1]
+        rooted = np.bincount(cell, graph.strengths)[cell] > 0.4 * grown.strengths[root]
+        vouched = (graph.homes[a] == graph.homes[b]) & rooted[a] & rooted[b]
+        log_odds[vouched] = np.logaddexp(
+            log_odds[vouched], graph.calibration.log_odds_across_conditions(cosine[vouched])
+        )
+    return cosine, log_odds
 
 
 def _moves(

@@ -15,6 +15,7 @@ from curation.cleaning.arrays import logit, sigmoid
 TAIL_START, TAIL_MASS = 1.88, 0.03  # look-alikes take over at the 97th percentile of the Gaussian
 TAIL_SCALE = 0.6  # in its standard deviations
 DEGREES = 15  # of freedom of the Student t for single images; groups stray less, and get more
+CONDITION_LOG_ODDS = -2.5  # that a person's images fall into two groups that share no more than two photos do
 LOG_ROOT_TWO_PI = 0.919
 
 
@@ -60,6 +61,14 @@ class Calibration:
         """The impostors' spread between typical groups of these strengths, over that between two images."""
         return float(np.median(np.append(self.gain(strengths, strengths), 1)).clip(1) ** self.widening)
 
+    def log_odds_across_conditions(self, cosine: np.ndarray) -> np.ndarray:
+        """That two groups under one label are one person in two conditions, such as with and without a mask.
+
+        What a group's images share does not average out, so the groups are judged as two single images.
+        """
+        single = self.strength(np.zeros(1))
+        return self.log_ratio(cosine, single, single) + logit(self.genuine_share) + CONDITION_LOG_ODDS
+
     def log_ratio(self, cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """log p(cosine | one person) − log p(cosine | two), for the means of groups of strengths a and b."""
         usual, gain = np.tanh(self.genuine_mean), self.gain(a, b)
@@ -92,7 +101,7 @@ def calibrate(within: np.ndarray, quality: np.ndarray, across: np.ndarray, dimen
 def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread: float) -> Calibration:
     """EM on a mixture of one person and two, with a few made-up pairs that steady it on tiny sets."""
     u, x = score(cosine).astype(np.float64), quality.sum(0)
-    start = max(float(np.quantile(u, 0.8)) if len(u) else 0, middle + 2 * spread, 0.05)
+    start = max(float(np.quantile(u, 0.8)) if len(u) else 0, middle + 1.8 * spread, 0.05)
     fit = Calibration(middle, spread, start, 1.5 * spread, 0.5)
     for _ in range(20):
         genuine = sigmoid(fit.log_ratio(cosine, *fit.strength(quality)) + logit(fit.genuine_share))

@@ -101,7 +101,8 @@ def _judge(evidence: Evidence, node: np.ndarray, anchor: np.ndarray, people: Peo
     person, main = lookup(people.person, node), people.person[anchor][given]
     owner = lookup(commonest(node, given, nodes), node)
     name = lookup(commonest(person, given, nodes), person)
-    moved = (owner != given) & (person != main)
+    on_its_own = (node >= len(evidence.rejected) + len(anchor)) & (name != given)  # moved by an override
+    moved = ((owner != given) | on_its_own) & (person != main)
     kinds = {Action.DROP: node < 0, Action.RELABEL: moved, Action.MERGE: name != given, Action.SPLIT: person != main}
     action = np.select(list(kinds.values()), [ACTIONS.index(kind) for kind in kinds], ACTIONS.index(Action.KEEP))
 

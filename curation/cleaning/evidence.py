@@ -59,5 +59,5 @@ class Evidence:
         with np.load(folder / "evidence.npz", allow_pickle=False) as file:
             content |= dict(file)
         fit = content.pop("calibration")
-        sums, strengths, edges = (content.pop(name) for name in ("sums", "strengths", "edges"))
-        return cls(graph=Graph(sums, strengths, edges, Calibration(**fit) if fit else None), **content)
+        parts = {name: content.pop(name) for name in ("sums", "strengths", "homes", "edges")}
+        return cls(graph=Graph(**parts, calibration=Calibration(**fit) if fit else None), **content)

@@ -22,7 +22,7 @@ def build_graph(faces: Faces, member: np.ndarray, weight: np.ndarray, subcenters
     nodes, home = np.arange(subcenters), commonest(member, faces.label, subcenters)
     strengths = np.bincount(member[member >= 0], (weight * faces.strength)[member >= 0], subcenters)
     sums = group_sums(faces.vectors, member, subcenters, weight)
-    graph = Graph(sums, strengths, np.empty(0, EDGE), None)
+    graph = Graph(sums, strengths, home, np.empty(0, EDGE), None)
 
     a, b = np.random.default_rng(0).integers(max(1, subcenters), size=(2, min(subcenters**2, RANDOM_PAIRS)))
     a, b = a[home[a] != home[b]], b[home[a] != home[b]]
