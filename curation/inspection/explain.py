@@ -11,6 +11,7 @@ from curation.results import Results
 from curation.schema import Action, Reason
 
 LISTED = 8  # lines of one kind
+MIN_DOUBT = 0.01
 
 
 def explain(results: Results, name: str) -> str:
@@ -85,11 +86,11 @@ def _label(results: Results, label: Row) -> Iterator[str]:
         for fate in fates.sort(-pl.col("len").cast(pl.Int64), "key").collect().iter_rows(named=True)
     ]
     yield from _listed(lines, len(lines))
-    if label["identity"]:
-        yield from _members(results, label["identity"])
     other = (pl.col("other_source") == label["source"]) & (pl.col("other_label") == label["original_label"])
     yield from _links(results, _under(label) | other)
     yield from _questions(results, _under(label) | other)
+    if label["identity"]:
+        yield from _members(results, label["identity"])
 
 
 def _members(results: Results, identity: str) -> Iterator[str]:
@@ -115,7 +116,7 @@ def _links(results: Results, about: pl.Expr) -> Iterator[str]:
 
 
 def _questions(results: Results, about: pl.Expr) -> Iterator[str]:
-    questions = results.review.filter(about).collect()
+    questions = results.review.filter(about, pl.col("confidence") >= MIN_DOUBT).collect()
     lines = [
         f"Open question {row['rank']}: "
         + (f"are {row['key']} and {row['other_key']} one person?" if row["other_key"] else f"does {row['key']} belong?")

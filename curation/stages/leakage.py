@@ -110,7 +110,10 @@ def _embed(run: Run, source: str, scratch: Path) -> Manifest:
     config = replace(
         run.config, sources=(source,), ingest=settings, runtime=replace(run.config.runtime, store=None, address=None)
     )
-    ingest.run(reading := Run(config, scratch / "run"))
+    try:
+        ingest.run(reading := Run(config, scratch / "run"))
+    except CurationError as error:
+        raise CurationError(f"{error}\nIf the benchmark is a pairs file, name its folder with --images.") from error
     manifest = ingest.manifest(reading)
     if manifest.kind == "embeddings":
         return manifest

@@ -54,6 +54,9 @@ def test_benchmarks_that_cannot_be_compared_are_refused(planted, planted_run, tm
         frame.write_parquet(tmp_path / "benchmark.parquet")
         with pytest.raises(CurationError, match=message):
             leakage.find(planted_run.run, str(tmp_path / "benchmark.parquet"))
+    (tmp_path / "pairs.txt").write_text("1 1\nAda 1 2\nAda 1 Bob 1\n")
+    with pytest.raises(CurationError, match="--images"):
+        leakage.find(planted_run.run, str(tmp_path / "pairs.txt"))
 
 
 @pytest.fixture(scope="module")
