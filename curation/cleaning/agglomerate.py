@@ -25,6 +25,7 @@ class Graph:
     sums: np.ndarray  # S x D: the sum of each sub-center's unit vectors
     strengths: np.ndarray  # S: the sum of their strengths
     homes: np.ndarray  # S: the label that most of them have
+    natives: np.ndarray  # S: the strength of those that have it
     edges: np.ndarray  # EDGE: the pairs that may be one person
     calibration: Calibration | None  # None: the priors decide alone, as in the published rules
 
@@ -113,7 +114,7 @@ def _rescore(graph: Graph, grown: Graph, edges: np.ndarray, root: np.ndarray) ->
     if graph.calibration:
         # A label vouches for two groups only if it gave each a good part of its images.
         cell = np.unique(pair_codes(root, graph.homes), return_inverse=True)[1]
-        rooted = np.bincount(cell, graph.strengths)[cell] > 0.4 * grown.strengths[root]
+        rooted = np.bincount(cell, graph.natives)[cell] > 0.4 * grown.strengths[root]
         vouched = (graph.homes[a] == graph.homes[b]) & rooted[a] & rooted[b]
         log_odds[vouched] = np.logaddexp(
             log_odds[vouched], graph.calibration.log_odds_across_conditions(cosine[vouched])

@@ -106,7 +106,7 @@ def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread:
     for _ in range(20):
         genuine = sigmoid(fit.log_ratio(cosine, *fit.strength(quality)) + logit(fit.genuine_share))
         residual = u - fit.genuine_mean - fit.quality_slope * x
-        # Weights of a heavier tail than is scored with, so that edited reposts and memorised noise do not widen the fit.
+        # The weights of a heavier tail than is scored with, so that reposts do not widen the fit.
         weight = genuine * 6 / (5 + (residual / fit.genuine_spread) ** 2)
         slope = max(0, (weight * x) @ (u - fit.genuine_mean) / (weight @ x**2 + 50))
         fit = replace(

@@ -59,5 +59,5 @@ class Evidence:
         with np.load(folder / "evidence.npz", allow_pickle=False) as file:
             content |= dict(file)
         fit = content.pop("calibration")
-        parts = {name: content.pop(name) for name in ("sums", "strengths", "homes", "edges")}
+        parts = {name: content.pop(name) for name in ("sums", "strengths", "homes", "natives", "edges")}
         return cls(graph=Graph(**parts, calibration=Calibration(**fit) if fit else None), **content)

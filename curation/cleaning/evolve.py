@@ -113,9 +113,11 @@ def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
             state.drop()
         if state.round == 1:
             state.produce_across_labels()
-    rejected = state.drop_junk()
+    fit = state.census.calibration
+    weak = fit.separation < MIN_SEPARATION * fit.widened(state.graph.strengths)
+    rejected = np.zeros(len(state.lives), bool) if weak else state.drop_junk()
 
-    row, back, fit = faces.row, np.argsort(faces.row), state.census.calibration
+    row, back = faces.row, np.argsort(faces.row)
     lives, pairs = np.concatenate([state.lives, state.ended]), state.lookalikes
     lives["image"], pairs["a"], pairs["b"] = row[lives["image"]], row[pairs["a"]], row[pairs["b"]]
     notes = {
@@ -126,7 +128,6 @@ def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
         "rounds": history,
     }
     photo, placement = row[state.photo[back]], state.placement[state.deputy[back]]
-    weak = fit.separation < MIN_SEPARATION * fit.widened(state.graph.strengths)
     return Evidence(faces.label[back], photo, placement, state.graph, rejected, lives, pairs, weak, notes)
 
 

@@ -21,8 +21,10 @@ def build_graph(faces: Faces, member: np.ndarray, weight: np.ndarray, subcenters
     """Each sub-center has edges to its nearest ones, and to the largest of the label that most of its images have."""
     nodes, home = np.arange(subcenters), commonest(member, faces.label, subcenters)
     strengths = np.bincount(member[member >= 0], (weight * faces.strength)[member >= 0], subcenters)
+    native = lookup(home, member) == faces.label
+    natives = np.bincount(member[native], (weight * faces.strength)[native], subcenters)
     sums = group_sums(faces.vectors, member, subcenters, weight)
-    graph = Graph(sums, strengths, home, np.empty(0, EDGE), None)
+    graph = Graph(sums, strengths, home, natives, np.empty(0, EDGE), None)
 
     a, b = np.random.default_rng(0).integers(max(1, subcenters), size=(2, min(subcenters**2, RANDOM_PAIRS)))
     a, b = a[home[a] != home[b]], b[home[a] != home[b]]
@@ -41,6 +43,6 @@ def build_graph(faces: Faces, member: np.ndarray, weight: np.ndarray, subcenters
     for _ in range(10):
         matches = min(0.5 + sigmoid(ratio + np.log(matches / pairs)).sum(), subcenters + 1)
     prior = np.where(siblings, logit(faces.calibration.genuine_share), np.log(matches / pairs))
-    gathered = np.bincount(member[lookup(home, member) == faces.label], minlength=subcenters) < 2
+    gathered = np.bincount(member[native], minlength=subcenters) < 2
     prior += SELECTION_LOG_ODDS * (siblings | (gathered[a] & gathered[b]))
     return replace(graph, edges=records(EDGE, a, b, prior))

@@ -59,7 +59,7 @@ def apply_rules(
         )
         edges = records(EDGE, nodes[a], nodes[b], SCALE * margin)
 
-    graph = Graph(group_sums(vectors, member, len(sizes)), sizes.astype(float), label, edges, None)
+    graph = Graph(group_sums(vectors, member, len(sizes)), sizes.astype(float), label, sizes, edges, None)
     placement = records(PLACEMENT, member, member >= 0, similarity, ~gone, -1, 0)
     lives = records(
         LIFE, 0, -1, np.flatnonzero(member >= 0)[np.unique(member[member >= 0], return_index=True)[1]], sizes
