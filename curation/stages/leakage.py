@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import networkx as nx
@@ -47,10 +48,12 @@ def find(run: Run, benchmark: str, images: str | None = None, min_margin: float 
     if agreement(sought, np.bincount(person)) < agreement(people, np.bincount(label[label >= 0])) / 3:
         raise CurationError(f"The images under a label of {benchmark} are not one person: it needs a label for each.")
     match, cosine, margin = best_matches(people, sought, Search("exact", choose_device(run.config.runtime.device)))
-    kept = (
-        Results(run).label_map.drop_nulls("label").group_by("label", "identity").len("images").sort("label").collect()
+    kept = Results(run).label_map.drop_nulls("label").group_by("label", "identity").len("images").collect()
+    found = (
+        kept.sort("label")
+        .drop("label")
+        .with_columns(benchmark_person=names.gather(match), cosine=cosine, margin=margin)
     )
-    found = kept.drop("label").with_columns(benchmark_person=names.gather(match), cosine=cosine, margin=margin)
     return found.filter(pl.col("margin") >= min_margin).sort("margin", "identity", descending=[True, False])
 
 
@@ -74,32 +77,26 @@ def _as_source(benchmark: str, images: str | None, scratch: Path) -> str:
         first: dict[bytes, str] = {}
         keys = [first.setdefault(image, f"image {number}") for number, image in enumerate(encoded)]
         content = {key: image for image, key in first.items()}
-        person = _people(
-            keys, (pair for pair, one in zip(zip(keys[::2], keys[1::2], strict=True), same, strict=True) if one)
-        )
+        person = _people(keys, same)
     elif images:
         listed, _ = pairs.read_pairs(path)
         keys = [name for pair in listed for name in pair.images]
-        content = {
-            name: file.read_bytes() for name, file in pairs.find_images(keys, path, Path(images).expanduser()).items()
-        }
-        person = _people(keys, (pair.images for pair in listed if pair.same))
-        person |= {
-            key: name for pair in listed if pair.people for key, name in zip(pair.images, pair.people, strict=True)
-        }
+        files = pairs.find_images(keys, path, Path(images).expanduser())
+        content = {key: file.read_bytes() for key, file in files.items()}
+        person = _people(keys, [pair.same for pair in listed])
+        for pair in listed:
+            person.update(zip(pair.images, pair.people or (), strict=False))
     else:
         return benchmark
-    table = pl.DataFrame(
-        {"key": list(content), "label": [person[key] for key in content], "image": list(content.values())}
-    )
+    table = pl.DataFrame({"key": [*content], "label": [person[key] for key in content], "image": [*content.values()]})
     table.write_parquet(source := scratch / f"{path.stem}.parquet")
     return str(source)
 
 
-def _people(keys: list[str], genuine: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Images that genuine pairs link are one person, who is named after one of them."""
+def _people(keys: list[str], same: Iterable[bool]) -> dict[str, str]:
+    """`keys` come in pairs. Images that genuine pairs link are one person, who is named after one of them."""
     graph = nx.empty_graph(keys)
-    graph.add_edges_from(genuine)
+    graph.add_edges_from(compress(zip(keys[::2], keys[1::2], strict=True), same))
     return {key: name for person in nx.connected_components(graph) for name in [min(person)] for key in person}
 
 
