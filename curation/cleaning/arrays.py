@@ -94,7 +94,7 @@ def sigmoid(log_odds: np.ndarray) -> np.ndarray:
 
 
 def logit(probability: float) -> float:
-    return float(np.log(probability) - np.log1p(-probability))
+    return float(np.log(probability / (1 - probability))) if probability < 1 else np.inf
 
 
 def grams(vectors: np.ndarray, group: np.ndarray, limit: int = 256) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -88,7 +88,7 @@ def calibrate(within: np.ndarray, quality: np.ndarray, across: np.ndarray, dimen
     low, middle, high = np.quantile(score(across), [0.16, 0.5, 0.84]) if len(across) else (0, 0, 0)
     spread = max(high - middle, middle - low, dimension**-0.5)
     # Reposts must not pass for the usual pair of one person, unless this teacher puts nearly all pairs that high.
-    for limit in (0.9, 0.99, 0.9999):
+    for limit in (0.92, 0.99, 0.9999):
         distinct = within < limit
         fit = _fit_genuine(within[distinct], quality[:, distinct], float(middle), float(spread))
         uncut = np.tanh(fit.genuine_mean + 2 * fit.genuine_spread) < limit
@@ -121,6 +121,8 @@ def _fit_genuine(cosine: np.ndarray, quality: np.ndarray, middle: float, spread:
 
 def fit_widening(fit: Calibration, cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> Calibration:
     """Fit random pairs of centers: with a poor teacher, two people grow more alike as their noise averages out."""
+    # One person under very many labels would supply a share of the pairs.
+    cosine = cosine[cosine < 0.8 * reliability(a) * reliability(b)]
     if len(cosine) < 50:
         return fit
     middle, high = np.quantile(score(cosine), [0.5, 0.9])

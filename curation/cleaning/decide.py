@@ -28,6 +28,7 @@ class Decisions:
     subcenter_label: np.ndarray  # for each sub-center, its new label, or -1
     people: People
     threshold: float  # the probability that a join needed
+    needed: float  # and that any change did
 
     def did(self, action: Action) -> np.ndarray:
         return self.action == ACTIONS.index(action)
@@ -36,7 +37,8 @@ class Decisions:
 def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Override] = ()) -> Decisions:
     given, graph, placement = evidence.given, evidence.graph, evidence.placement
     real, labels = len(graph.strengths), int(given.max()) + 1
-    threshold = max(settings.threshold, settings.weak_confidence) if evidence.weak else settings.threshold
+    needed = _needed_confidence(evidence, settings)
+    threshold = max(settings.threshold, needed)
     people = agglomerate(graph, logit(threshold), nodes=real + labels)
 
     rejected = lookup(evidence.rejected, placement["subcenter"], False)
@@ -45,8 +47,8 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     anchor = _anchors(given, node, people.person, real)
     single = (node < 0) & (np.bincount(cells(given, evidence.photo)[0])[given] == 1)
     node[single] = anchor[given[single]]
-    if evidence.weak:
-        doubtful = _judge(evidence, node, anchor, people)[1] < settings.weak_confidence
+    if needed:
+        doubtful = _judge(evidence, node, anchor, people)[1] <= needed
         node[doubtful] = anchor[given[doubtful]]
     action, confidence = _judge(evidence, node, anchor, people)
 
@@ -73,8 +75,24 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     label = np.where(used, np.cumsum(used) - 1, -1)[people.person]
     subcenter = np.where(node < real, node, -1)
     return Decisions(
-        lookup(label, node), action, reason, confidence, subcenter, label[anchor], label[:real], people, threshold
+        lookup(label, node),
+        action,
+        reason,
+        confidence,
+        subcenter,
+        label[anchor],
+        label[:real],
+        people,
+        threshold,
+        needed,
     )
+
+
+def _needed_confidence(evidence: Evidence, settings: MergeSettings) -> float:
+    """What any change must exceed. A teacher that barely tells people apart cannot be sure, whatever it computes."""
+    if not evidence.weak or not evidence.graph.calibration:
+        return 0
+    return settings.weak_confidence if evidence.graph.calibration.separation >= 1 else 1
 
 
 _WHY = {

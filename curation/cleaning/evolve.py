@@ -58,7 +58,7 @@ class Evolution:
         mutual = (other[np.searchsorted(lone, other)] == lone) & (lone < other)
         ratio = faces.calibration.log_ratio(cosine, faces.strength[lone], faces.strength[other])
         chance = sigmoid(ratio + np.log(self.rates.flip / len(self.member)))
-        self.lookalikes = records(LOOKALIKE, lone, other, chance)[mutual]
+        self.lookalikes = records(LOOKALIKE, lone, other, np.maximum(chance, copy))[mutual]
         seeds = self.lookalikes[ratio[mutual] > np.log(len(lone))]
         cluster = np.full(len(self.member), -1)
         cluster[seeds["a"]] = cluster[seeds["b"]] = seeds["a"]
@@ -110,6 +110,7 @@ def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
         if state.round == 2:
             state.find_copies_across_labels()
         if state.round < rounds:
+            del state.census, state.graph  # each holds a vector for every sub-center
             state.drop()
         if state.round == 1:
             state.produce_across_labels()

@@ -142,7 +142,7 @@ class Outcome:
             C=np.bincount(old[conflict], minlength=labels),
         )
         names = ["source", "original_label"]
-        counts = label_map.drop_nulls("original_label").group_by(names)
-        counts = counts.agg(images=pl.len(), **{str(a): (pl.col("action") == str(a)).sum() for a in ACTIONS})
+        groups = label_map.drop_nulls("original_label").group_by(names)
+        counts = groups.agg(images=pl.len(), **{str(a): (pl.col("action") == str(a)).sum() for a in ACTIONS})
         table = counts.join(found, names, how="left").with_columns(pl.col("N", "K", "C").fill_null(0))
         return table.select(schema.IDENTITIES.names).sort(names)

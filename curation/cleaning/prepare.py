@@ -9,6 +9,7 @@ import torch
 
 from curation.cleaning.arrays import blocks, dots, group_sums, ranks, take, unit
 from curation.cleaning.calibration import Calibration, calibrate
+from curation.models.hardware import choose_precision
 
 SAMPLE = 30_000  # images that the whitening and the calibration are fitted on
 PAIRS = 20_000
@@ -54,8 +55,10 @@ def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch
     sample_label = np.unique(label[sample], return_inverse=True)[1]
     mean, whitening = _whitening(take(embeddings, row[sample]), sample_label)
     vectors = allocate(len(row), embeddings.shape[1], scratch)
+    precision = choose_precision(torch.device("cpu")) if len(row) > SAMPLE else torch.float32
     for block in blocks(*vectors.shape):
-        vectors[block] = unit((take(embeddings, row[block]) - mean) @ whitening).half().numpy()
+        centered = (take(embeddings, row[block]) - mean).to(precision)
+        vectors[block] = unit((centered @ whitening.to(precision)).float()).half().numpy()
     mates, others = (sample[np.stack(pairs)] for pairs in _pairs(sample_label))
     within, across = (dots(vectors, a, vectors, b) for a, b in (mates, others))
     quality = np.log(norm[row])
@@ -90,6 +93,8 @@ def _whitening(vectors: torch.Tensor, label: np.ndarray) -> tuple[torch.Tensor, 
     # A good teacher's flat spectrum is left nearly alone. A poor one's few strong directions are pressed down.
     ridge = max(5 * values.median(), 0.05 * values.mean())
     ridge += 4 * values.mean() * vectors.shape[1] / max(1, len(label) - len(sizes)) + 1e-9
+    # The very strongest directions may be people who are misfiled everywhere, so they are pressed no harder.
+    values = values.clamp(max=values.quantile(0.95))
     return means.sum(0) / (len(sizes) + 5), (axes * (ridge / (values + ridge)).sqrt()).float()
 
 

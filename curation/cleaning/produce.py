@@ -39,9 +39,8 @@ def find_cores(vectors: np.ndarray, group: np.ndarray, min_cosine: float) -> np.
     """
     core = np.full(len(group), -1)
     for rows, cosine in grams(vectors, group):
-        close = (cosine >= min_cosine) & ~np.eye(rows.shape[1], dtype=bool)
-        close = close.astype(np.float32)
-        free = (rows >= 0).astype(np.float32)
+        close: np.ndarray = ((cosine >= min_cosine) & ~np.eye(rows.shape[1], dtype=bool)).astype(np.float32)
+        free: np.ndarray = (rows >= 0).astype(np.float32)
         while True:
             neighbours = (close @ free[..., None])[..., 0] * free
             active = neighbours.any(1)

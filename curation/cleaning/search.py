@@ -11,7 +11,7 @@ from curation.cleaning.arrays import blocks, take, unit
 from curation.errors import CurationError
 from curation.models.hardware import choose_precision
 
-APPROXIMATE_PAIRS = 1e9  # queries x targets past which `auto` takes faiss, on a CPU
+APPROXIMATE_PAIRS = 4e8  # queries x targets past which `auto` takes faiss, on a CPU
 HALF_PRECISION_PAIRS = 1e8  # past which exact search ranks in 16 bits, if the hardware has them
 EXACT_TARGETS = 2048  # no more than this are always searched exactly: too few to train an index on
 BLOCK = {"cpu": (1024, 4096), "cuda": (8192, 65536)}  # queries and targets of one matrix product
@@ -69,7 +69,7 @@ def _approximate(targets: np.ndarray, among: np.ndarray, k: int) -> Index:
     def padded(vectors: torch.Tensor) -> np.ndarray:
         return torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % CODES)).numpy()
 
-    lists = len(among) // LIST_SIZE
+    lists = int(min(len(among) / LIST_SIZE, 2 * len(among) ** 0.5))
     sample = padded(unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))])))
     layout = (f"IVF{lists}," if lists > PROBES else "") + f"PQ{CODES}x4fs"
     index = faiss.index_factory(sample.shape[1], layout, faiss.METRIC_INNER_PRODUCT)
@@ -77,5 +77,5 @@ def _approximate(targets: np.ndarray, among: np.ndarray, k: int) -> Index:
     for block in blocks(len(among), targets.shape[1]):
         index.add(padded(unit(take(targets, among[block]))))
     if lists > PROBES:
-        index.nprobe = PROBES
+        faiss.extract_index_ivf(index).nprobe = PROBES
     return lambda queries: index.search(padded(queries), k)[1]

@@ -45,16 +45,17 @@ def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings
         "scores": evidence.notes.get("scores"),
         "rounds": evidence.notes["rounds"],
     }
-    return {"verdict": _verdict(summary, settings.weak_confidence), **summary}
+    return {"verdict": _verdict(summary, decisions.needed), **summary}
 
 
 def _verdict(summary: dict[str, Any], sure: float) -> str:
     teacher, actions, labels = summary["teacher"], summary["actions"], summary["labels"]
     sentences = []
     if teacher and teacher["weak"]:
+        done = f"only changes that are over {sure:.0%} sure were made" if sure < 1 else "they are left as they are"
         sentences.append(
-            f"The teacher is too weak to judge these labels (separation {teacher['separation']:.1f}): only changes "
-            f"that are at least {sure:.0%} sure were made, and much noise may remain."
+            f"The teacher is too weak to judge these labels (separation {teacher['separation']:.1f}): {done}, "
+            "and much noise may remain."
         )
     sentences += [
         f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled.",

@@ -22,7 +22,7 @@ REPAIRS = {
 
 
 def _overlap(label: np.ndarray, identity: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each image, how many images: share its label and person; its label; its person; are of its label's main one."""
+    """For each image, the size of: its person in its label; its label; its person; its label's main person."""
     person = np.unique(identity, return_inverse=True)[1]
     owner, who, count = cells(label, person)
     both = lookup(count, find(pair_codes(owner, who), pair_codes(label, person)), 0)
