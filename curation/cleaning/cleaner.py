@@ -47,14 +47,16 @@ def gather_evidence(
     device: str = "auto",
     folder: Path | None = None,
     teacher: Path | None = None,
+    unseen: np.ndarray | None = None,
 ) -> Evidence:
     """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0.
 
     `folder` takes temporary files and a published method's head. `teacher` is where the teacher's head may be.
+    For `unseen`, see `prepare`.
     """
     search = Search(settings.search, choose_device(device))
     if settings.method == "esl":
-        return evolve(prepare(vectors, norm, given, folder), settings.rounds, search)
+        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search)
     from curation.cleaning import published
 
     head = published.head_for(vectors, given, settings, teacher, device)

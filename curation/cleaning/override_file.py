@@ -75,7 +75,7 @@ def read_rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
             raise CurationError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for overrides.")
         text = content.decode("utf-8-sig")
         for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+            reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
             headers = (["_".join(cell.lower().split()) for cell in cells] for cells in reader)
             if header := next((names for names in headers if {"verdict", "a"} <= set(names)), None):
                 break
@@ -88,6 +88,8 @@ def read_rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
             if cells and cells[0].lstrip().startswith("#"):
                 yield reader.line_num, row | {"verdict": delimiter.join(cells).strip(delimiter + " ")}
             elif "".join(cells).strip():
+                if "".join(cells[len(header) :]).strip():
+                    raise CurationError(f"{path}, line {reader.line_num}: it has more cells than the header.")
                 yield reader.line_num, row | dict(zip(header, cells, strict=False))
     except (OSError, UnicodeError, csv.Error) as error:
         raise CurationError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from error

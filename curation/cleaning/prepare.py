@@ -48,7 +48,14 @@ def content_order(embeddings: np.ndarray, label: np.ndarray) -> np.ndarray:
     return by_place[np.argsort(rank[label[by_place]], kind="stable")]
 
 
-def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch: Path | None = None) -> Faces:
+def prepare(
+    embeddings: np.ndarray,
+    norm: np.ndarray,
+    label: np.ndarray,
+    scratch: Path | None = None,
+    unseen: np.ndarray | None = None,
+) -> Faces:
+    """For a teacher that was trained on these very images, `unseen` marks those that it was not shown."""
     row = content_order(embeddings, label)
     label = (np.cumsum(np.diff(label[row], prepend=-1) != 0) - 1).astype(np.int32)
     sample = _sample(label)
@@ -60,6 +67,8 @@ def prepare(embeddings: np.ndarray, norm: np.ndarray, label: np.ndarray, scratch
         centered = (take(embeddings, row[block]) - mean).to(precision)
         vectors[block] = unit((centered @ whitening.to(precision)).float()).half().numpy()
     mates, others = (sample[np.stack(pairs)] for pairs in _pairs(sample_label))
+    if unseen is not None:  # it has memorised the other pairs, right or wrong
+        mates = mates[:, unseen[row[mates]].any(0)]
     within, across = (dots(vectors, a, vectors, b) for a, b in (mates, others))
     quality = np.log(norm[row])
     quality = ((quality - quality[sample].mean()) / (quality[sample].std() + 1e-3)).clip(-3, 3)
@@ -95,7 +104,7 @@ def _whitening(vectors: torch.Tensor, label: np.ndarray) -> tuple[torch.Tensor, 
     ridge += 4 * values.mean() * vectors.shape[1] / max(1, len(label) - len(sizes)) + 1e-9
     # The very strongest directions may be people who are misfiled everywhere, so they are pressed no harder.
     values = values.clamp(max=values.quantile(0.95))
-    return means.sum(0) / (len(sizes) + 5), (axes * (ridge / (values + ridge)).sqrt()).float()
+    return vectors.mean(0) * len(sizes) / (len(sizes) + 5), (axes * (ridge / (values + ridge)).sqrt()).float()
 
 
 def _pairs(label: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

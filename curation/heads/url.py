@@ -78,7 +78,8 @@ class UrlHead(nn.Module):
         """B x D raw features as B x K unit sub-embeddings, and their B x K confidences."""
         groups = features.unflatten(1, (self.settings.groups, -1))
         lengths = (groups.square().mean(2) + 1e-6).log() / 2
-        exponents = self.confidence(torch.cat([functional.normalize(features, dim=1), lengths], dim=1))
+        standard = functional.normalize(features, dim=1) * math.sqrt(features.shape[1])
+        exponents = self.confidence(torch.cat([standard, lengths], dim=1))
         return functional.normalize(groups, dim=2), exponents.clamp(-MAX_LOG_CONFIDENCE, MAX_LOG_CONFIDENCE).exp()
 
     def forward(self, features: Tensor, labels: Tensor, step: Step) -> Verdict:

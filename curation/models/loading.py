@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
+from curation import storage
 from curation.errors import CurationError
 from curation.models import checkpoints
 from curation.models.face import FaceModel
@@ -62,6 +63,11 @@ def locate(spec: str | Path) -> Path:
 def files(path: Path) -> list[Path]:
     """The files that say what the model at `path` computes: itself, then its companions."""
     return [path, *(file for name in _companions(path) if (file := path.with_name(name)).is_file())]
+
+
+def digest(path: Path) -> str:
+    """Differs whenever what the model computes does."""
+    return storage.digest(*map(storage.file_digest, files(path)))
 
 
 def _stated_preprocessing(path: Path) -> dict[str, Any]:

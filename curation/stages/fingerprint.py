@@ -13,8 +13,8 @@ PACKAGE = Path(__file__).parents[1]
 _TRAINING = ("models", "heads", "training", "stages/train.py", "stages/labels.py")
 CODE = {
     "ingest": ("data",),
-    "teacher": (*_TRAINING, "stages/self_training.py"),
-    "extract": ("models", "data/images.py"),
+    "teacher": (*_TRAINING, "cleaning", "stages/self_training.py"),
+    "extract": ("models", "data/images.py", "stages/embedding.py"),
     "evolve": ("cleaning", "heads", "training"),
     "merge": ("cleaning",),
     "report": ("report", "inspection", "results.py", "cleaning/override_file.py"),

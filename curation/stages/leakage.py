@@ -23,10 +23,9 @@ from curation.errors import CurationError
 from curation.evaluation import packs, pairs
 from curation.inspection.leakage import MIN_MARGIN, agreement, best_matches
 from curation.inspection.wording import plural
-from curation.models import loading
 from curation.models.hardware import choose_device
 from curation.results import Results
-from curation.stages import extract, ingest, labels, teacher
+from curation.stages import embedding, extract, ingest, labels, teacher
 from curation.stages.run import Run
 
 
@@ -119,7 +118,7 @@ def _embed(run: Run, source: str, scratch: Path) -> Manifest:
             f"{run.out} was cleaned from embeddings, so it has no model for the benchmark's images: "
             "give the benchmark as embeddings too (`curation embed`, with the same model)."
         )
-    return extract.embed(reading, manifest, loading.load(teacher.model_file(run)), teacher.model_digest(run))
+    return embedding.embed(reading, manifest, teacher.model_file(run))
 
 
 def describe(found: pl.DataFrame) -> str:

@@ -2,11 +2,18 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from curation import schema, storage
+import numpy as np
+import pyarrow as pa
+
+from curation import schema
+from curation.data.shards import Manifest
 from curation.progress import console
 from curation.stages import ingest
 from curation.stages.run import Run
+
+DESCRIPTION, UNSEEN = "teacher.json", "unseen.parquet"
 
 
 def model_file(run: Run) -> Path:
@@ -15,29 +22,40 @@ def model_file(run: Run) -> Path:
     return loading.locate(run.config.teacher.model or run.folder("teacher") / "model.onnx")
 
 
-def model_digest(run: Run) -> str:
-    from curation.models import loading
+def is_trained(run: Run) -> bool:
+    """Whether the teacher was trained here, on the images that it is to judge."""
+    return schema.read_json(run.folder("teacher") / DESCRIPTION)["origin"] == "trained"
 
-    return storage.digest([storage.file_digest(file) for file in loading.files(model_file(run))])
+
+def unseen(run: Run) -> np.ndarray | None:
+    """For a teacher that was trained here, whether each image was kept from it."""
+    return schema.read_table(run.folder("teacher") / UNSEEN)["unseen"].to_numpy() if is_trained(run) else None
+
+
+def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
+    from curation.stages import labels, self_training, train
+
+    given, out = labels.original(manifest), run.folder("teacher")
+    if run.config.evolve.method == "esl":
+        held_out = self_training.choose_unseen(given)
+        history = self_training.train_teachers(run, manifest, given, held_out, out)
+    else:  # a paper's rules read a head that was trained on all the labels as given
+        held_out, history = np.zeros(len(given), bool), {}
+        train.fit(run, run.config.teacher, manifest, given, out)
+    schema.write_table(out / UNSEEN, pa.table({"unseen": held_out}))
+    return {"origin": "trained", **history}
 
 
 def run(run: Run) -> None:
-    manifest, settings, out = ingest.manifest(run), run.config.teacher, run.folder("teacher")
+    manifest, given_model = ingest.manifest(run), run.config.teacher.model
     if manifest.kind == "embeddings":
-        if settings.model:
-            console.print(f"The input already holds embeddings, so {settings.model} is not used.")
-        schema.write_json(out / "teacher.json", {"origin": "embeddings"})
-        return
-    from curation.models import loading
-    from curation.stages import labels, train
+        if given_model:
+            console.print(f"The input already holds embeddings, so {given_model} is not used.")
+        description: dict[str, Any] = {"origin": "embeddings"}
+    else:
+        from curation.models import loading
 
-    if not settings.model:
-        train.fit(run, settings, manifest, labels.original(manifest), out)
-    model = loading.load(model_file(run))
-    description = {
-        "origin": "given" if settings.model else "trained",
-        "digest": model_digest(run),
-        "dimension": model.dimension,
-        "preprocessing": asdict(model.preprocessing),
-    }
-    schema.write_json(out / "teacher.json", description)
+        description = {"origin": "given"} if given_model else _train(run, manifest)
+        model = loading.load(path := model_file(run))
+        description |= {"digest": loading.digest(path), "dimension": model.dimension, **asdict(model.preprocessing)}
+    schema.write_json(run.folder("teacher") / DESCRIPTION, description)

@@ -79,7 +79,7 @@ def _starting_model(settings: TrainSettings, images: int, gpu: bool) -> tuple[Fa
         model = loading.load(path)
         if not list(model.parameters()):
             raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
-        return model.requires_grad_(), f"{path.name} ({storage.digest(*map(storage.file_digest, loading.files(path)))})"
+        return model.requires_grad_(), f"{path.name} ({loading.digest(path)})"
     name = choose_backbone(settings, images, gpu)
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)

@@ -17,6 +17,7 @@ from curation.heads.evolution import Images, Round, is_due
 from curation.heads.team import Team
 from curation.heads.url import UrlHead
 from curation.models import hardware
+from curation.training import muon
 from curation.training.checkpoint import Checkpoint, Position
 from curation.training.loader import Batch, Stream, epoch_order, load, pair_order
 from curation.training.plan import Plan
@@ -119,9 +120,10 @@ class Trainer:
                 f"norm {norm.item():g}. Lower learning_rate (its peak is {self.plan.peak_rate:g})."
             )
         rate = self.plan.learning_rate(at.step)
-        descend(
-            list(self.weights.values()), list(self.velocity.values()), rate, settings.momentum, settings.weight_decay
-        )
+        weights, velocities = list(self.weights.values()), list(self.velocity.values())
+        if settings.optimizer == "muon":
+            muon.step(weights, velocities, rate, settings.momentum, self.precision)
+        descend(weights, velocities, rate, settings.momentum, settings.weight_decay)
         self.head.update(rate, settings.momentum, settings.weight_decay)
         # NumPy, since with a repeated row it always keeps the last value.
         self.images.subcenters.numpy()[batch.rows] = verdict.subcenters.cpu().numpy()

@@ -81,6 +81,7 @@ def make_plan(settings: TrainSettings, labels: np.ndarray) -> Plan:
     defaults: dict[str, Any] = {
         "batch_size": batch_size,
         "steps": epochs * math.ceil(images / batch_size),
+        "optimizer": "sgd",
         "learning_rate": 0.01 if settings.start_from else 0.1,
         # In a short run, the full margin at the papers' scale leaves the target cosine near 0.
         "scale": None if settings.head == "url" else PAPER_SCALE if large else max(12, round(4 * math.log(classes))),

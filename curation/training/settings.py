@@ -21,6 +21,7 @@ class TrainSettings(HeadSettings):
     epochs: int | None = None
     steps: int | None = None  # if given, `epochs` is not used
     batch_size: int | None = None  # over all workers
+    optimizer: Literal["auto", "sgd", "muon"] = "auto"  # muon moves the backbone's matrices, and SGD the rest
     learning_rate: float | None = None  # the peak
     warmup_share: float = 0.1  # of the steps
     margin_warmup_share: float | None = None  # of the steps, over which the margin grows from nothing
@@ -54,3 +55,8 @@ class TeacherSettings(TrainSettings):
     model: str | None = None  # a face model to use as it is; with none, one is trained on the noisy labels
     loss: LossName = "arcface"
     head: HeadName = "esl"
+    rounds: int = 3  # the most teachers to train, each on the labels that the one before has cleaned
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.rounds >= 1, "rounds must be at least 1")

@@ -1,0 +1,72 @@
+"""Image shards to embedding shards, and those to a matrix."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from curation import cluster, schema, storage
+from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
+from curation.models.settings import ExtractSettings
+from curation.progress import console, progress
+from curation.stages import fingerprint
+from curation.stages.run import Run
+
+if TYPE_CHECKING:
+    from curation.models.face import FaceModel
+
+RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
+
+
+class _ShardEmbedder:
+    def __init__(self, model: "FaceModel", settings: ExtractSettings, device: str) -> None:
+        from curation.models.embedder import Embedder
+
+        self.embed = Embedder(model, settings, device)
+
+    def __call__(self, job: tuple[str, str]) -> tuple[int, str]:
+        """Embed the shard at one location into another. Returns the number of images, and how they were computed."""
+        table = schema.read_table(job[0], ["source", "key", "label", "image"])
+        schema.write_table(job[1], embedding_table(table, self.embed(table["image"].to_pylist())))
+        return len(table), f"{self.embed.precision} on {self.embed.device.type}"
+
+
+def embed(run: Run, images: Manifest, model: Path) -> Manifest:
+    """The embeddings of the images. Shards that are already in the store are not computed again."""
+    from curation.models import loading
+
+    settings, runtime = run.config.extract, run.config.runtime
+    key = storage.digest(loading.digest(model), asdict(settings), fingerprint.code("extract"))
+    shards = tuple(
+        Shard(f"embeddings/{key}/{storage.digest(shard.name)}.parquet", shard.rows) for shard in images.shards
+    )
+    result = Manifest(images.store, "embeddings", shards)
+    missing = {
+        (source, target): shard.rows
+        for source, target, shard in zip(images.locations, result.locations, shards, strict=True)
+        if not storage.exists(target)
+    }
+    if missing:
+        total, ways = sum(missing.values()), set()
+        worker = partial(_ShardEmbedder, loading.load(model), settings, runtime.device)
+        with progress("Embedding", total) as advance:
+            for rows, way in cluster.map_shards(worker, missing, runtime, large=total >= RAY_MIN_IMAGES, gpu=True):
+                advance(rows)
+                ways.add(way)
+        console.print(f"Embedded {total:,} images in {' and '.join(sorted(ways))}.")
+    return result
+
+
+def load(manifest: Manifest, scratch: Path | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The unit vectors of a manifest as one matrix, on disk if it is large, and the lengths that they had."""
+    from curation.cleaning.prepare import allocate
+
+    vectors, start = np.empty(0), 0
+    for shard in map(embedding_matrix, manifest.tables(["embedding"])):
+        if not start:
+            vectors = allocate(manifest.rows, shard.shape[1], scratch)
+        vectors[start : start + len(shard)] = shard
+        start += len(shard)
+    return vectors, manifest.read(["norm"])["norm"].to_numpy()

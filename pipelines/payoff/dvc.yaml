@@ -1,0 +1,26 @@
+# Does cleaning pay? The faces and the shared model are read from CURATION_TEST_DATA.
+stages:
+  assemble:
+    foreach: ${seeds}
+    do:
+      cmd: python study.py assemble ${item}
+      deps: [faces.py]
+      params: [faces]
+      outs: ["outputs/${item}/faces"]
+
+  train:
+    matrix:
+      seed: ${seeds}
+      arm: [true-labels, noisy-labels, shared-teacher, own-teacher, partial-fc-filter, arcface, subcenter, skh,
+            esl-loss, esl-loss-merge, esl-loss-merge-produce, esl]
+    cmd: python study.py train ${item.seed} ${item.arm}
+    deps: [study.py, "outputs/${item.seed}/faces"]
+    params: [training, "arms.${item.arm}"]
+    outs: ["outputs/scores/${item.arm}.${item.seed}.json"]
+
+  tabulate:
+    cmd: python study.py tabulate
+    deps: [study.py, outputs/scores]
+    params: [seeds, arms]
+    outs: [outputs/table.md]
+    metrics: [outputs/payoff.json]

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+import torch
+
+from curation.cleaning.search import Search
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_exact_search_agrees_with_the_whole_matrix(world, device):
+    queries, targets, among = world.directions(1500), 3 * world.directions(9000), np.arange(0, 9000, 2)
+    found = Search("exact", torch.device(device)).nearest(queries, np.arange(1500), targets, among, 3)
+    assert np.array_equal(found, among[np.argsort(-queries @ targets[among].T)[:, :3]])
+
+
+@pytest.mark.parametrize(("targets", "recall"), [(3000, 0.99), (30_000, 0.97)], ids=["one list", "inverted lists"])
+def test_approximate_search_finds_true_matches(world, targets, recall):
+    pytest.importorskip("faiss")
+    centers = world.directions(targets)[:, :100]  # a width that the product codes do not divide
+    rows = np.arange(500)
+    queries = centers[rows] + 0.8 * world.directions(500)[:, :100]
+    found = Search("approximate", torch.device("cpu")).nearest(queries, rows, centers, np.arange(targets), 4)
+    assert (found == rows[:, None]).any(1).mean() >= recall
