@@ -6,9 +6,11 @@ import pickle
 import secrets
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 # Ray reads its token once per process, so every embedded start shares this one.
 _TOKEN = secrets.token_hex(32)
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+MAX_JOBS_UNDER_WAY = 64
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -150,6 +153,25 @@ def _resources() -> Resources:
 def wants_ray(runtime: RuntimeSettings, large: bool) -> bool:
     """Small jobs skip Ray's start-up unless it is asked for."""
     return runtime.ray == "always" or (runtime.ray == "auto" and bool(large or runtime.address))
+
+
+def map_arrays(function: Callable[..., Result], jobs: Iterable[tuple], runtime: RuntimeSettings) -> Iterator[Result]:
+    """Yield `function(*job)` for each job, in order. Jobs carry their data, so only a few are under way at a time.
+
+    On one machine this process has all the cores already, so Ray is used only for a cluster or when it is asked for.
+    """
+    if not wants_ray(runtime, large=False):
+        yield from starmap(function, jobs)
+        return
+    with connect(runtime) as resources:
+        import ray
+
+        task, waiting = ray.remote(function), deque[Any]()
+        for job in jobs:
+            waiting.append(task.remote(*job))
+            if len(waiting) >= min(2 * resources.cpus, MAX_JOBS_UNDER_WAY):
+                yield ray.get(waiting.popleft())
+        yield from ray.get(list(waiting))
 
 
 class _Actor:

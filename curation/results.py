@@ -56,7 +56,9 @@ class Results:
         """For each readable image: `source`, `key`, original `label`, unit `embedding` and its former `norm`."""
         from curation.stages import extract
 
-        return _scan(*extract.embeddings(self.run).locations)
+        shards = _scan(*extract.embeddings(self.run).locations)
+        dimension = len(shards.select("embedding").head(1).collect().item()) // 2
+        return shards.with_columns(pl.col("embedding").bin.reinterpret(dtype=pl.Array(pl.Float16, dimension)))
 
     @property
     def sources(self) -> list[str]:

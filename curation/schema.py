@@ -45,8 +45,11 @@ REJECTS = pa.schema([*IMAGE_ID, ("label", pa.string()), ("reason", pa.string()),
 
 
 def embedding_shard(dimension: int) -> pa.Schema:
-    """`embedding` has unit length; `norm` is the length that it had."""
-    vector = pa.list_(pa.float16(), dimension)
+    """`embedding` has unit length; `norm` is the length that it had.
+
+    It holds the bytes of float16 values, which Parquet reads and writes several times faster than a list.
+    """
+    vector = pa.binary(2 * dimension)
     return pa.schema([*IMAGE_ID, ("label", pa.string()), ("embedding", vector), ("norm", pa.float32())])
 
 

@@ -24,7 +24,7 @@ def test_assignments_take_the_type_of_their_setting():
     [
         ("merge.treshold=0.5", r"unknown setting merge.treshold \(did you mean merge.threshold\?\)"),
         ("retrian.steps=1", r"did you mean retrain\?"),
-        ("merge.threshold=2", "merge: threshold is a probability"),
+        ("merge.threshold=2", "merge: threshold .* above 0 and below 1"),
         ("merge.threshold=nan", "merge.threshold"),
         ("retrain.loss=triplet", "retrain.loss is 'triplet'.*adaface"),
         ("retrain.steps", "expected section.name=value"),

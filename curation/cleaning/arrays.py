@@ -15,7 +15,7 @@ def blocks(rows: int, width: int) -> Iterator[slice]:
 
 def take(vectors: np.ndarray, rows: np.ndarray | slice) -> torch.Tensor:
     """A float32 copy of some rows of an array of any float type, which may be mapped from disk."""
-    return torch.from_numpy(vectors[rows].copy() if isinstance(rows, slice) else vectors[rows]).float()
+    return torch.from_numpy(vectors[rows].copy() if isinstance(rows, slice) else vectors.take(rows, 0)).float()
 
 
 def unit(vectors: torch.Tensor) -> torch.Tensor:

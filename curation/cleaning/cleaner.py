@@ -1,5 +1,6 @@
 """Cleaning as functions over arrays."""
 
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ from curation.cleaning.decide import Decisions, decide
 from curation.cleaning.evidence import Evidence
 from curation.cleaning.evolve import evolve
 from curation.cleaning.prepare import allocate, prepare
+from curation.cleaning.produce import Spread
 from curation.cleaning.search import Search
 from curation.cleaning.settings import EvolveSettings, MergeSettings
+from curation.data.shards import unit_vectors
 from curation.errors import CurationError
-from curation.models.hardware import choose_device
+from curation.models.hardware import choose_device, keep_freed_memory
 
 
 def clean(
@@ -30,10 +33,9 @@ def clean(
         raise CurationError("Overrides name images by their keys, which arrays do not have: clean a table or a file.")
     vectors, norm = allocate(len(labels), embeddings.shape[1], None), np.empty(len(labels), np.float32)
     for block in blocks(len(labels), embeddings.shape[1]):
-        length = np.linalg.norm(embeddings[block].astype(np.float64), axis=1)
-        if len(bad := np.flatnonzero(~np.isfinite(length) | (length == 0))):
-            raise CurationError(f"Embedding {block.start + bad[0]} is zero or not finite.")
-        vectors[block], norm[block] = embeddings[block] / length[:, None], length
+        vectors[block], norm[block] = unit_vectors(embeddings[block])
+    if len(bad := np.flatnonzero(~np.isfinite(norm) | (norm == 0))):
+        raise CurationError(f"Embedding {bad[0]} is zero or not finite.")
     given = np.unique(labels, return_inverse=True)[1]
     return decide(gather_evidence(vectors, norm, given, evolve or EvolveSettings()), merge or MergeSettings())
 
@@ -48,15 +50,17 @@ def gather_evidence(
     folder: Path | None = None,
     teacher: Path | None = None,
     unseen: np.ndarray | None = None,
+    spread: Spread = starmap,
 ) -> Evidence:
     """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0.
 
     `folder` takes temporary files and a published method's head. `teacher` is where the teacher's head may be.
-    For `unseen`, see `prepare`.
+    For `unseen`, see `prepare`. `spread` runs the work within labels, by default in this process.
     """
+    keep_freed_memory()
     search = Search(settings.search, choose_device(device))
     if settings.method == "esl":
-        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search)
+        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search, spread)
     from curation.cleaning import published
 
     head = published.head_for(vectors, given, settings, teacher, device)

@@ -7,11 +7,12 @@ import numpy as np
 from curation.cleaning import arrays
 from curation.cleaning.agglomerate import agglomerate, records
 from curation.cleaning.arrays import lookup, sigmoid
+from curation.cleaning.candidates import Candidates
 from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence
 from curation.cleaning.graph import build_graph
 from curation.cleaning.junk import find_junk
 from curation.cleaning.prepare import Faces
-from curation.cleaning.produce import find_copies, find_cores, link, nearest_pairs
+from curation.cleaning.produce import Spread, find_copies, link, nearest_pairs, within_labels
 from curation.cleaning.reassign import Census, reassign
 from curation.cleaning.search import Search
 
@@ -28,10 +29,7 @@ class Evolution:
         self.placement = np.zeros(len(faces.label), PLACEMENT)
         self.lives, self.ended = np.empty(0, LIFE), np.empty(0, LIFE)
         self.lookalikes = np.empty(0, LOOKALIKE)
-        # Within a label, one image stands for all copies of a photo, and they share its fate.
-        self.deputy = find_copies(faces.vectors, faces.label, faces.calibration.duplicate_cosine)
-        self.distinct = self.deputy == np.arange(len(self.deputy))
-        self.photo = self.deputy
+        self.candidates = Candidates(faces.vectors, search)
 
     def produce(self, cluster: np.ndarray) -> None:
         """Make a sub-center of each cluster, which is named by one of its images."""
@@ -40,9 +38,13 @@ class Evolution:
         self.member[cluster >= 0] = len(self.lives) + np.searchsorted(leaders, cluster[cluster >= 0])
         self.lives = np.concatenate([self.lives, records(LIFE, self.round, -1, leaders, sizes)])
 
-    def produce_within_labels(self) -> None:
-        vectors, label = self.faces.vectors, self.faces.label
-        self.produce(find_cores(vectors, np.where(self.distinct, label, -1), self.faces.calibration.core_cosine))
+    def produce_within_labels(self, spread: Spread) -> None:
+        label = self.faces.label
+        # Within a label, one image stands for all copies of a photo, and they share its fate.
+        self.deputy, core = within_labels(self.faces.vectors, label, self.faces.calibration, spread)
+        self.distinct = self.deputy == np.arange(len(label))
+        self.photo = self.deputy
+        self.produce(core)
         # A label with no tight cluster gets one chance as a whole.
         coreless = self.distinct & (np.bincount(label, self.member >= 0)[label] == 0)
         self.produce(np.where(coreless, np.searchsorted(label, label), -1))
@@ -75,7 +77,9 @@ class Evolution:
         alive = np.bincount(self.member[self.member >= 0], minlength=len(self.lives)) > 1
         self.lives["dropped"][~alive] = self.round
         self.lives, self.ended = self.lives[alive], np.concatenate([self.ended, self.lives[~alive]])
-        self.member = lookup(np.where(alive, np.cumsum(alive) - 1, -1), self.member)
+        number = np.where(alive, np.cumsum(alive) - 1, -1)
+        self.member = lookup(number, self.member)
+        self.candidates.renumber(number)
 
     def merge(self) -> None:
         """Join the sub-centers afresh, so that no round is bound by the joins of the one before."""
@@ -86,7 +90,7 @@ class Evolution:
     def reassign(self) -> None:
         rows = np.flatnonzero(self.distinct)
         self.census = Census(self.faces, self.member, self.weight, self.graph, self.person)
-        self.placement[rows], self.rates = reassign(self.census, self.graph, rows, self.search)
+        self.placement[rows], self.rates = reassign(self.census, self.graph, rows, self.candidates)
         member = np.where(self.distinct & (self.placement["probability"] > 0.5), self.placement["subcenter"], -1)
         largest = arrays.best_of(self.person, self.graph.strengths, len(self.person))[self.person]
         self.member = np.where(_without_singles(member) >= 0, member, lookup(largest, member))
@@ -99,9 +103,9 @@ class Evolution:
         return junk[self.person]
 
 
-def evolve(faces: Faces, rounds: int, search: Search) -> Evidence:
+def evolve(faces: Faces, rounds: int, search: Search, spread: Spread) -> Evidence:
     state, history = Evolution(faces, search), []
-    state.produce_within_labels()
+    state.produce_within_labels(spread)
     for state.round in range(1, rounds + 1):
         state.merge()
         state.reassign()

@@ -3,12 +3,13 @@
 import numpy as np
 
 from curation.cleaning.arrays import best_of, cells, commonest, dots, group_sums, lengths, lookup
-from curation.cleaning.calibration import score
+from curation.cleaning.calibration import TAIL_SCALE, score
 from curation.cleaning.prepare import Faces
 from curation.cleaning.reassign import Census
 
 TIGHT, UNIFORM = 1, 3  # how much more alike a group's images are than a usual person's, in standard deviations
 UNIFORM_COSINE, UNIFORM_IMAGES = 0.83, 8  # the least mean cosine and size of a uniform group
+POOR = 0.15  # how far the mean strength of a group of poor photos falls short of the set's
 
 
 def find_junk(
@@ -18,7 +19,8 @@ def find_junk(
 
     Many labels alone never condemn a group, since a real person can be under any number of names. It is junk if it is
     - sprinkled over more labels than chance explains, and its images are unusually alike;
-    - sprinkled, and its images still resemble those labels: they are hard photos, such as profiles, and go back;
+    - sprinkled, or poor photos from several labels, and its images still resemble those labels: they are hard
+      photos, such as profiles, and go back;
     - uniform, with images that are nearly all the same, and it fills several labels or lives beside real people.
     """
     people, label, fit = len(census.person), faces.label, census.calibration
@@ -32,11 +34,19 @@ def find_junk(
     guests = np.bincount(who[guest], minlength=people)
     homeless = lookup(count, best_of(owner, count, people), 0) <= np.maximum(2, images / 5)
     unlikely = (labels >= 3) & (people * flip_rate ** (labels - 1.0) < 0.05)
-    sprinkled = homeless & unlikely & (guests >= 0.8 * images)
-    guest = guest[sprinkled[who[guest]]]
+    strays = (guests >= 0.8 * images) & (images > 0)
+    sprinkled = homeless & unlikely & strays
+    hosts = np.maximum(images**2 / np.maximum(np.bincount(owner, count**2, people), 1), 1)  # labels, by their shares
     cosine = dots(faces.vectors, guest, census.sums, main[guest]) / np.sqrt(census.squares[main[guest]])
-    excess = np.bincount(who[guest], (score(cosine) - fit.impostor_mean) / fit.impostor_spread, people)
-    hard = excess > np.maximum(0.5 * guests, 1.5 * np.sqrt(guests))
+    excess, strength = (
+        np.bincount(who[guest], values, people) / np.maximum(guests, 1)
+        for values in ((score(cosine) - fit.impostor_mean) / fit.impostor_spread, faces.strength[guest])
+    )
+    poor = 1 - strength / faces.strength.mean()
+    # The more people there are who live in others' labels, the more of them resemble their hosts by chance.
+    chance = (1.5 + TAIL_SCALE * np.log(max(1, strays.sum()))) / np.sqrt(hosts)
+    hard = sprinkled & (excess > np.maximum(0.5, 1.5 / np.sqrt(hosts)))
+    hard |= strays & (hosts > 1.75) & (poor > POOR) & (excess + poor > np.maximum(0.5, chance))
     junk = hard | (sprinkled & (2 * labels > images) & (alike > TIGHT))
 
     mean, alike_with_copies = _likeness(faces, everyone, people)

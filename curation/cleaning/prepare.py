@@ -1,5 +1,6 @@
 """Embeddings put in an order of their own, centered, whitened and calibrated."""
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,8 @@ def allocate(rows: int, dimension: int, scratch: Path | None) -> np.ndarray:
     if 2 * rows * dimension <= IN_MEMORY_BYTES:
         return np.empty((rows, dimension), np.float16)
     with tempfile.TemporaryFile(dir=scratch) as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error now, not a bus error later
+            os.posix_fallocate(file.fileno(), 0, 2 * rows * dimension)
         return np.asarray(np.memmap(file, np.float16, "w+", shape=(rows, dimension)))
 
 
@@ -41,7 +44,9 @@ def content_order(embeddings: np.ndarray, label: np.ndarray) -> np.ndarray:
     """Rows by label and then along a fixed direction, which also puts copies of a photo side by side."""
     direction = torch.from_numpy(np.random.default_rng(0).integers(-1000, 1000, embeddings.shape[1])).double()
     # Whole numbers times float16 values add up exactly in float64, so a row's place in its block cannot matter.
-    place = np.concatenate([(take(embeddings, b).double() @ direction).numpy() for b in blocks(*embeddings.shape)])
+    place = np.empty(len(label))
+    for block in blocks(len(label), 16 * embeddings.shape[1]):
+        place[block] = (take(embeddings, block).double() @ direction).numpy()
     by_place = np.argsort(place, kind="stable")
     signature = np.bincount(label[by_place], np.sin(place[by_place]))
     rank = np.argsort(np.argsort(signature, kind="stable"))

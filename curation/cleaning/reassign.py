@@ -7,11 +7,11 @@ import numpy as np
 from curation.cleaning import arrays
 from curation.cleaning.agglomerate import Graph, records
 from curation.cleaning.arrays import best_of, blocks, cells, dots, find, lookup, pair_codes
+from curation.cleaning.candidates import Candidates
 from curation.cleaning.evidence import PLACEMENT
 from curation.cleaning.prepare import Faces
-from curation.cleaning.search import Search
 
-HITS, HOMES = 4, 3  # candidates from the search, and from the image's own label
+HOMES = 3  # candidates from the image's own label
 SETTLED = 7.0  # an image whose log-likelihood ratio to its person is higher needs no search
 DOUBT = 0.03  # the share of a clean set's photos that may be hard enough to pass for strangers
 
@@ -65,7 +65,7 @@ class Census:
         return (count - (counted & (self.current[image] == who))) / np.maximum(self.at_home[label] - counted, 1)
 
 
-def reassign(census: Census, graph: Graph, rows: np.ndarray, search: Search) -> tuple[np.ndarray, Rates]:
+def reassign(census: Census, graph: Graph, rows: np.ndarray, candidates: Candidates) -> tuple[np.ndarray, Rates]:
     """A PLACEMENT for each of the rows, and the noise rates that explain them best."""
     faces, member = census.faces, census.member[rows]
     ratio = np.full(len(rows), -np.inf, np.float32)
@@ -73,7 +73,7 @@ def reassign(census: Census, graph: Graph, rows: np.ndarray, search: Search) -> 
     for block in blocks(len(placed), 8):
         ratio[placed[block]] = census.compare(rows[placed[block]], census.current[rows[placed[block]]])[1]
     unsure = ratio < SETTLED
-    found = search.nearest(faces.vectors, rows[unsure], graph.sums, np.arange(len(graph.sums)), HITS)
+    found = candidates.of(rows[unsure], graph.sums)
     hits = np.full((len(rows), found.shape[1]), -1, np.int32)
     hits[unsure] = found
 

@@ -11,11 +11,12 @@ from curation.cleaning.arrays import blocks, take, unit
 from curation.errors import CurationError
 from curation.models.hardware import choose_precision
 
-APPROXIMATE_PAIRS = 4e8  # queries x targets past which `auto` takes faiss, on a CPU
+APPROXIMATE_PAIRS = 1e8  # queries x targets past which `auto` takes faiss, on a CPU
 HALF_PRECISION_PAIRS = 1e8  # past which exact search ranks in 16 bits, if the hardware has them
 EXACT_TARGETS = 2048  # no more than this are always searched exactly: too few to train an index on
 BLOCK = {"cpu": (1024, 4096), "cuda": (8192, 65536)}  # queries and targets of one matrix product
-LIST_SIZE, PROBES, CODES = 400, 64, 64  # of the faiss index: targets in a list, lists read, 4-bit codes in a vector
+LIST_SIZE, PROBES = 400, 64  # of the faiss index: targets in a list, and lists read
+KEPT_ENERGY, WIDTH_STEP = 0.9, 128  # it keeps a multiple of this many directions, in at most as many 4-bit codes
 
 Index = Callable[[torch.Tensor], np.ndarray]  # from queries to positions among the targets
 
@@ -30,7 +31,13 @@ class Search:
             raise CurationError("evolve.search is `approximate`, which needs faiss: install curation[cpu].")
 
     def nearest(
-        self, queries: np.ndarray, rows: np.ndarray, targets: np.ndarray, among: np.ndarray, k: int
+        self,
+        queries: np.ndarray,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        among: np.ndarray,
+        k: int,
+        probes: int = PROBES,
     ) -> np.ndarray:
         """For each of queries[rows], its k nearest of targets[among], as rows of `targets`; -1 where none was found."""
         k, pairs = min(k, len(among)), len(rows) * len(among)
@@ -39,7 +46,7 @@ class Search:
             return found
         large = pairs > APPROXIMATE_PAIRS and self.device.type == "cpu" and find_spec("faiss")
         if len(among) > EXACT_TARGETS and (self.mode == "approximate" or (self.mode == "auto" and large)):
-            index = _approximate(targets, among, k)
+            index = _approximate(targets, among, k, probes)
         else:
             precision = choose_precision(self.device) if pairs > HALF_PRECISION_PAIRS else torch.float32
             index = _exact(targets, among, k, self.device, precision)
@@ -62,20 +69,28 @@ def _exact(targets: np.ndarray, among: np.ndarray, k: int, device: torch.device,
     return lambda queries: torch.cat([search(q) for q in queries.to(device, precision).split(height)]).cpu().numpy()
 
 
-def _approximate(targets: np.ndarray, among: np.ndarray, k: int) -> Index:
+def _projection(sample: torch.Tensor) -> torch.Tensor:
+    """D x W: the directions that hold most of the sample, turned at random so that each code gets an equal share."""
+    values, axes = torch.linalg.eigh(sample.T @ sample)
+    kept = int((values.flip(0).cumsum(0) < KEPT_ENERGY * values.sum()).sum()) + 1
+    width = -(-kept // WIDTH_STEP) * WIDTH_STEP
+    turn = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0))).Q
+    return axes[:, -width:] @ turn[: len(axes)]
+
+
+def _approximate(targets: np.ndarray, among: np.ndarray, k: int, probes: int) -> Index:
     """Inverted lists of product codes. Callers score each hit again from the vectors, so only a miss costs anything."""
     import faiss
 
-    def padded(vectors: torch.Tensor) -> np.ndarray:
-        return torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % CODES)).numpy()
-
     lists = int(min(len(among) / LIST_SIZE, 2 * len(among) ** 0.5))
-    sample = padded(unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))])))
-    layout = (f"IVF{lists}," if lists > PROBES else "") + f"PQ{CODES}x4fs"
-    index = faiss.index_factory(sample.shape[1], layout, faiss.METRIC_INNER_PRODUCT)
-    index.train(sample)
+    sample = unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))]))
+    projection = _projection(sample)
+    width = projection.shape[1]
+    layout = (f"IVF{lists}," if lists > probes else "") + f"PQ{min(width // 2, WIDTH_STEP)}x4fs"
+    index = faiss.index_factory(width, layout, faiss.METRIC_INNER_PRODUCT)
+    index.train((sample @ projection).numpy())
     for block in blocks(len(among), targets.shape[1]):
-        index.add(padded(unit(take(targets, among[block]))))
-    if lists > PROBES:
-        faiss.extract_index_ivf(index).nprobe = PROBES
-    return lambda queries: index.search(padded(queries), k)[1]
+        index.add((unit(take(targets, among[block])) @ projection).numpy())
+    if lists > probes:
+        faiss.extract_index_ivf(index).nprobe = probes
+    return lambda queries: index.search((queries @ projection).numpy(), k)[1]

@@ -13,7 +13,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db"}
-RUN_ENTRIES = {"settings.json", "ingest"}  # a folder with both is the output of a run
+RUN_ENTRIES = {"curation.json", "ingest"}  # a folder with both is the output of a run
 
 
 class File(NamedTuple):

@@ -70,8 +70,7 @@ def _embeddings(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     whole = _rows(table, pending(table))
     values = pc.list_flatten(whole["embedding"])
     vectors = values.to_numpy()  # a null becomes NaN
-    with np.errstate(all="ignore"):
-        shard = embedding_table(whole, vectors.reshape(len(whole), dimension))
+    shard = embedding_table(whole, vectors.reshape(len(whole), dimension))
     if "norm" in whole.column_names:
         shard = with_column(shard, "norm", whole["norm"].cast(pa.float32()))
     norm = np.ones(len(table))

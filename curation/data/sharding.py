@@ -100,7 +100,7 @@ class Sharder:
             table = pa.concat_tables(held, promote_options="default")
             held.clear()
             is_images = "image" in table.column_names
-            content = "images" if is_images else f"embeddings of {table['embedding'].type.list_size} values"
+            content = "images" if is_images else f"embeddings of {table['embedding'].type.byte_width // 2} values"
             receipt.add(Receipt([put(self.store, table)], [], [content], table["source"].unique().to_pylist()))
 
         for table in part.read():

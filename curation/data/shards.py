@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 
 from curation import schema, storage
 
+CACHE_ROWS = 256
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -53,10 +55,10 @@ class Manifest:
 
     def join(self, path: Path) -> None:
         """Write the shards end to end as one file."""
-        columns = schema.read_table(self.locations[0]).schema
-        with storage.atomic_write(path) as file, pq.ParquetWriter(file, columns) as writer:
+        columns = with_lists(schema.read_table(self.locations[0])).schema
+        with storage.atomic_write(path) as file, pq.ParquetWriter(file, columns, use_dictionary=False) as writer:
             for location in self.locations:
-                writer.write_table(schema.read_table(location))
+                writer.write_table(with_lists(schema.read_table(location)))
 
     def save(self, path: Path) -> None:
         """The store's location is left out, so that moving the store invalidates nothing."""
@@ -68,16 +70,40 @@ class Manifest:
         return cls(store, content["kind"], tuple(Shard(**shard) for shard in content["shards"]))
 
 
+def unit_vectors(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """N x D numbers as float16 vectors of unit length, and the lengths that they had."""
+    import torch  # NumPy converts float16 several times slower
+
+    units, norms = torch.empty(vectors.shape, dtype=torch.float16), torch.empty(len(vectors))
+    for start in range(0, len(vectors), CACHE_ROWS):
+        rows = slice(start, start + CACHE_ROWS)
+        block = torch.from_numpy(vectors[rows].copy())
+        block = (block.float() if block.dtype == torch.float16 else block).double()
+        norms[rows] = length = block.norm(dim=1)
+        units[rows] = block.div_(length.clamp(min=1e-300)[:, None]).float()
+    return units.numpy(), norms.numpy()
+
+
 def embedding_table(rows: pa.Table, vectors: np.ndarray) -> pa.Table:
     """An embedding shard from `source`, `key`, `label` and the N x D vectors, of any length, that belong to them."""
-    norm = np.linalg.norm(vectors.astype(np.float64), axis=1)
-    unit = (vectors / np.maximum(norm, 1e-300)[:, None]).astype(np.float16)
-    embedding = pa.FixedSizeListArray.from_arrays(pa.array(unit.ravel()), unit.shape[1])
-    columns = [rows["source"], rows["key"], rows["label"], embedding, pa.array(norm.astype(np.float32))]
-    return pa.table(columns, schema=schema.embedding_shard(unit.shape[1]))
+    units, norms = unit_vectors(vectors)
+    columns = schema.embedding_shard(units.shape[1])
+    embedding = pa.Array.from_buffers(columns.field("embedding").type, len(units), [None, pa.py_buffer(units)])
+    return pa.table([rows["source"], rows["key"], rows["label"], embedding, pa.array(norms)], schema=columns)
 
 
 def embedding_matrix(table: pa.Table) -> np.ndarray:
-    """The `embedding` column as N x D."""
-    column = table["embedding"].combine_chunks()
-    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+    """A shard's `embedding` column as N x D."""
+    column = table["embedding"].chunk(0) if table["embedding"].num_chunks == 1 else table["embedding"].combine_chunks()
+    width = column.type.byte_width
+    values = np.frombuffer(column.buffers()[1], np.float16, len(column) * width // 2, column.offset * width)
+    return values.reshape(len(column), width // 2)
+
+
+def with_lists(table: pa.Table) -> pa.Table:
+    """Rows of a shard as other tools expect them: an embedding is a list of numbers."""
+    if "embedding" not in table.column_names:
+        return table
+    vectors = embedding_matrix(table)
+    lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    return table.set_column(table.column_names.index("embedding"), "embedding", lists)

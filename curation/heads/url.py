@@ -45,7 +45,7 @@ class UrlHead(nn.Module):
     """L = L_id + λ_reg·L_reg + λ_cls·L_cls + λ_adv·L_adv. Every worker holds the whole head.
 
     The confidence branch reads the backbone's raw embedding and its groups' lengths, not its last feature map, so that
-    any backbone will do.
+    any backbone will do. It learns a factor of the squared length, since noise turns a short vector further.
     """
 
     masks: Tensor
@@ -77,9 +77,9 @@ class UrlHead(nn.Module):
     def describe(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """B x D raw features as B x K unit sub-embeddings, and their B x K confidences."""
         groups = features.unflatten(1, (self.settings.groups, -1))
-        lengths = (groups.square().mean(2) + 1e-6).log() / 2
+        energy = (groups.square().mean(2) + 1e-6).log()
         standard = functional.normalize(features, dim=1) * math.sqrt(features.shape[1])
-        exponents = self.confidence(torch.cat([standard, lengths], dim=1))
+        exponents = self.confidence(torch.cat([standard, energy], dim=1)) + energy.mean(1, keepdim=True).detach()
         return functional.normalize(groups, dim=2), exponents.clamp(-MAX_LOG_CONFIDENCE, MAX_LOG_CONFIDENCE).exp()
 
     def forward(self, features: Tensor, labels: Tensor, step: Step) -> Verdict:
@@ -91,7 +91,7 @@ class UrlHead(nn.Module):
             half = len(features) // 2
             units, confidence = self.describe(features.detach())
             scores = pair_score(*((units[at : at + half], confidence[at : at + half]) for at in (0, half)))
-            return Verdict(-scores.mean() / features.shape[1], labels, cosines)
+            return Verdict(-scores.mean() / units.shape[2], labels, cosines)
         logits = (units * confidence[..., None]).flatten(1) @ centers.flatten(1).T / settings.groups
         margins = logits.new_full((len(labels), 1), -settings.margin * step.margin_strength)
         loss = functional.cross_entropy(logits.scatter_add(1, labels[:, None], margins), labels)

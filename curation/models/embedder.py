@@ -37,7 +37,8 @@ class Embedder:
             self.network: torch.nn.Module = model.network
             batch = RUNTIME_BATCH
         else:
-            self.network, batch = inference.prepare(model.network, self.preprocessing.size, self.device, self.dtype)
+            size = self.preprocessing.size
+            self.network, batch = inference.prepare(model.network, size, self.device, self.dtype, settings.compile)
         self.batch_images = batch // 2 if self.mirror else batch
         self.precision = hardware.precision_name(self.dtype)
         hardware.keep_freed_memory()

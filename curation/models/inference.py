@@ -91,7 +91,9 @@ def _pack(network: fx.GraphModule, shapes: Shapes, batch: int) -> None:
 
 
 @torch.no_grad()
-def prepare(network: nn.Module, size: int, device: torch.device, dtype: torch.dtype) -> tuple[nn.Module, int]:
+def prepare(
+    network: nn.Module, size: int, device: torch.device, dtype: torch.dtype, compiled: bool = False
+) -> tuple[nn.Module, int]:
     """A copy of `network` that takes channels-last `dtype` images on `device`, and the batch length that suits it."""
     traced = fx.symbolic_trace(copy.deepcopy(network).to("cpu", torch.float32).eval())
     _fold(traced)
@@ -106,7 +108,9 @@ def prepare(network: nn.Module, size: int, device: torch.device, dtype: torch.dt
         largest = max(shape.numel() for shape in shapes.values())
         batch = min(max(CACHE_VALUES // largest // 2 * 2, CPU_BATCH[0]), CPU_BATCH[1]) * torch.get_num_threads()
         batch = min(batch, CUDA_BATCH)
-        if hardware.has_onednn() and (dtype == torch.float32 or dtype == hardware.choose_precision(device)):
+        if hardware.has_onednn() and not compiled and dtype in (torch.float32, hardware.choose_precision(device)):
             _pack(traced, shapes, batch)
     traced.recompile()
+    if compiled:
+        traced.compile(dynamic=False)
     return traced, batch

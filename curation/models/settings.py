@@ -8,3 +8,4 @@ from typing import Literal
 class ExtractSettings:
     mirror: bool = True  # average the features of each image and its mirror image
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"  # auto: half precision where it is native
+    compile: bool = False  # with torch.compile, which needs a compiler and takes a minute to start

@@ -1,6 +1,8 @@
 """Stage evolve: fit sub-centers to the embeddings, and do all the searching."""
 
-from curation import schema
+from functools import partial
+
+from curation import cluster, schema
 from curation.cleaning.cleaner import gather_evidence
 from curation.stages import embedding, extract, labels, teacher
 from curation.stages.run import Run
@@ -20,5 +22,6 @@ def run(run: Run) -> None:
         folder=folder,
         teacher=run.folder("teacher") if teacher.is_trained(run) else None,
         unseen=teacher.unseen(run),
+        spread=partial(cluster.map_arrays, runtime=config.runtime),
     )
     evidence.save(folder)

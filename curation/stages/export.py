@@ -13,7 +13,7 @@ from curation.data import sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.formats import folder, parquet, recordio, webdataset
 from curation.data.records import as_text
-from curation.data.shards import Manifest
+from curation.data.shards import Manifest, with_lists
 from curation.errors import CurationError
 from curation.progress import console, progress
 from curation.stages import ingest
@@ -90,6 +90,6 @@ def _contents(manifest: Manifest, kept: np.ndarray) -> Iterator[pa.Table]:
     start = 0
     with progress("Exporting", manifest.rows) as advance:
         for table in manifest.tables(["image"] if manifest.kind == "images" else ["embedding", "norm"]):
-            yield table.filter(kept[start : start + len(table)])
+            yield with_lists(table.filter(kept[start : start + len(table)]))
             start += len(table)
             advance(len(table))

@@ -20,7 +20,7 @@ from curation.stages.run import Run
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
-from curation.training.plan import choose_backbone, make_plan, trainable
+from curation.training.plan import make_plan, trainable, with_backbone
 from curation.training.settings import TrainSettings
 
 MIN_IMAGES_PER_GPU = 32  # of a batch; with fewer, one more GPU gains nothing
@@ -36,15 +36,15 @@ def fit(
     if labels.shape != (manifest.rows,):
         raise CurationError(f"There are {len(labels):,} labels for {manifest.rows:,} images.")
     labels, names = trainable(labels.astype(np.int64), settings.min_images)
-    plan, runtime = make_plan(settings, labels), run.config.runtime
-    images = int((labels >= 0).sum())
+    images, runtime = int((labels >= 0).sum()), run.config.runtime
     labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
     with ExitStack() as stack:
         gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else torch.cuda.device_count()
         gpus = 0 if runtime.device == "cpu" else gpus
-        model, network = _starting_model(settings, images, gpus > 0)
+        plan = make_plan(with_backbone(settings, images, gpus > 0), labels)
+        model, network = starting_model(plan.settings)
         # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
-        recipe = asdict(replace(plan.settings, precision="auto", checkpoint_steps=None, start_from=None))
+        recipe = asdict(replace(plan.settings, precision="auto", compile=False, checkpoint_steps=None, start_from=None))
         key = storage.digest(manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
         origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
@@ -72,7 +72,7 @@ def fit(
     job.publish(labels, names, origin, out)
 
 
-def _starting_model(settings: TrainSettings, images: int, gpu: bool) -> tuple[FaceModel, str]:
+def starting_model(settings: TrainSettings) -> tuple[FaceModel, str]:
     """The model, and a name that differs whenever it does."""
     if settings.start_from:
         path = loading.locate(settings.start_from)
@@ -80,10 +80,9 @@ def _starting_model(settings: TrainSettings, images: int, gpu: bool) -> tuple[Fa
         if not list(model.parameters()):
             raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
         return model.requires_grad_(), f"{path.name} ({loading.digest(path)})"
-    name = choose_backbone(settings, images, gpu)
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
-        return backbones.build(name, settings.image_size, settings.dimension), name
+        return backbones.build(settings.backbone, settings.image_size, settings.dimension), settings.backbone
 
 
 def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> None:

@@ -56,6 +56,8 @@ class Trainer:
             self.velocity[name].copy_(velocity)
         shared = team.size > 1 and self.weights
         self.replica = DistributedDataParallel(network, broadcast_buffers=False) if shared else network
+        if self.settings.compile:
+            self.replica = torch.compile(self.replica, dynamic=False)  # type: ignore[assignment]
         self.head = (
             UrlHead(start.centers, self.settings.url, team)
             if self.settings.head == "url"

@@ -11,7 +11,8 @@ from curation.heads.settings import PAPER_SCALE
 from curation.training.settings import TrainSettings
 
 LARGE_SET_IMAGES = 500_000  # from here on, the papers' batch size and epochs
-SMALL_SET_VIEWS = 80_000  # images that a small set is trained on, counting repeats
+# For a small set: the fewest epochs, the images to train on, counting repeats, and the most epochs.
+SHORT_RUN = {"sgd": (16, 80_000, 60), "muon": (10, 50_000, 40)}
 
 
 @dataclass(frozen=True)
@@ -63,25 +64,30 @@ def trainable(labels: np.ndarray, min_images: int) -> tuple[np.ndarray, np.ndarr
     return np.where(np.isin(labels, kept), np.searchsorted(kept, labels), -1), kept
 
 
-def choose_backbone(settings: TrainSettings, images: int, gpu: bool) -> str:
-    if settings.backbone != "auto":
-        return settings.backbone
+def with_backbone(settings: TrainSettings, images: int, gpu: bool) -> TrainSettings:
+    if settings.backbone != "auto" or settings.start_from:
+        return settings
     if not gpu or images < 20_000:
-        return "small"
-    return "ir18" if images < LARGE_SET_IMAGES else "ir50"
+        return replace(settings, backbone="small")
+    return replace(settings, backbone="ir18" if images < LARGE_SET_IMAGES else "ir50")
 
 
 def make_plan(settings: TrainSettings, labels: np.ndarray) -> Plan:
     """`labels` are what `trainable` gave."""
-    images, classes = int((labels >= 0).sum()), int(labels.max()) + 1
+    return plan_for(settings, int((labels >= 0).sum()), int(labels.max()) + 1)
+
+
+def plan_for(settings: TrainSettings, images: int, classes: int) -> Plan:
     large = images >= LARGE_SET_IMAGES
     by_size = 512 if large else 256 if images >= 100_000 else 128 if images >= 8_000 else 64
     batch_size = settings.batch_size or min(by_size, images)
-    epochs = settings.epochs or (26 if large else min(60, max(16, SMALL_SET_VIEWS // images)))
+    suited = "muon" if settings.backbone == "small" and settings.head != "url" and not large else "sgd"
+    fewest, views, most = SHORT_RUN[suited if settings.optimizer == "auto" else settings.optimizer]
+    epochs = settings.epochs or (26 if large else min(most, max(fewest, views // images)))
     defaults: dict[str, Any] = {
         "batch_size": batch_size,
         "steps": epochs * math.ceil(images / batch_size),
-        "optimizer": "sgd",
+        "optimizer": suited,
         "learning_rate": 0.01 if settings.start_from else 0.1,
         # In a short run, the full margin at the papers' scale leaves the target cosine near 0.
         "scale": None if settings.head == "url" else PAPER_SCALE if large else max(12, round(4 * math.log(classes))),

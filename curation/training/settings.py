@@ -31,6 +31,7 @@ class TrainSettings(HeadSettings):
     max_gradient_norm: float | None = 5.0  # of the backbone
     augment: Literal["auto", "none", "mirror", "adaface", "url"] = "auto"  # the last two include the mirror
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: bool = False  # the backbone, with torch.compile, which needs a compiler and takes minutes to start
     seed: int = 0
     checkpoint_steps: int | None = None  # steps between checkpoints
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from curation.config import validate
-from curation.stages import evolve, extract, ingest, merge
+from curation.stages import evolve, extract, ingest, merge, teacher
 from curation.stages.run import Run
 
 
@@ -59,7 +59,7 @@ class Project:
         return Run(validate({"sources": self.sources, **sections}), self.folder / "out")
 
     def evolve(self, **settings):
-        for stage in (ingest, extract, evolve):
+        for stage in (ingest, teacher, extract, evolve):
             stage.run(self.configure(evolve=settings))
         return self
 

@@ -10,6 +10,7 @@ import pytest
 from curation import schema
 from curation.config import validate
 from curation.data.formats import recordio, webdataset
+from curation.data.shards import with_lists
 from curation.data.sources import recognise
 from curation.errors import CurationError
 from curation.stages import export as stage
@@ -127,6 +128,6 @@ def test_the_same_faces_give_the_same_label_map_in_every_format(shared, lfw, tmp
     assert expected[41][1:] == ("0", "relabel") and len({label for label, _, _ in expected} - {None}) == 8
     for name in [*list(texts)[:-1], "a.zip", "a.tar.gz", "train.rec", "shard-000000.tar", "a.pq"]:
         assert clean(name)[1] == expected, name
-    table = extract.embeddings(first).read(["embedding", "norm"]).to_pydict()
+    table = with_lists(extract.embeddings(first).read(["embedding", "norm"])).to_pydict()
     np.save(tmp_path / "x.npy", np.multiply(table["embedding"], np.array(table["norm"])[:, None]))
     assert clean("x.npy", model=False)[1] == expected

@@ -112,7 +112,7 @@ def test_lost_shards_are_rebuilt_unless_the_source_has_changed(folder, read):
 def test_outputs_inside_a_source_are_not_data(folder, picture, plant, read):
     out, store = folder / "out", folder / "cache"
     before = fingerprint([str(folder)], (out, store))
-    plant(folder, {f"{name}/a.jpg": picture(0) for name in ("out", "cache", "old/ingest")} | {"old/settings.json": b""})
+    plant(folder, {f"{name}/a.jpg": picture(0) for name in ("out", "cache", "old/ingest")} | {"old/curation.json": b""})
     assert len(read(folder, out=out, store=store).rows) == 12
     assert fingerprint([str(folder)], (out, store)) == before
     with pytest.raises(CurationError, match="both a source and the output"):

@@ -85,12 +85,6 @@ def test_url_learns_real_faces_and_trusts_blurred_and_occluded_ones_less(faces, 
     centers = nn.functional.normalize(trainer.head.vectors.view(PEOPLE, 8, 8), dim=2)
     assert ((units.flatten(1) @ centers.flatten(1).T).argmax(1).numpy() == truth[unseen]).mean() > 0.7
     for change in (lambda image, _: image.filter(ImageFilter.GaussianBlur(4)), augment.occlude):
-        print(
-            "URL",
-            clear.mean(),
-            describe(change)[1].mean(),
-            (describe(change)[1].mean(1) < clear.mean(1)).float().mean(),
-        )
         assert (describe(change)[1].mean(1) < clear.mean(1)).float().mean() > 0.7
 
 

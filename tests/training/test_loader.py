@@ -69,7 +69,7 @@ def test_augmentations_come_at_the_papers_rates(patterns):
     image = Image.open(io.BytesIO(patterns[0][0]))
     plain = (image.tobytes(), image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).tobytes())
     results = {
-        kind: [augment.augment(image, kind, np.random.default_rng(seed)) for seed in range(1000)]
+        kind: [augment.augment(image, kind, np.random.default_rng(seed)) for seed in range(3000)]
         for kind in ("none", "mirror", "adaface", "url")
     }
     for kind, untouched in {"none": (1, 0), "mirror": (0.5, 0.5), "adaface": (0.256,) * 2, "url": (0.245,) * 2}.items():
