@@ -2,17 +2,24 @@
 sources: [demo/faces]
 ingest:
   shard_rows: 512
-teacher:
+teacher:  # drawn faces are easy: small images and short runs will do
   model: null
+  image_size: 28
+  batch_size: 128
+  steps: 150
+  rounds: 2
 extract: {}
 evolve: {}
 merge:
   threshold: 0.5
   overrides: demo/overrides.csv
 report: {}
-retrain: {}
+retrain:
+  image_size: 28
+  batch_size: 128
+  steps: 150
 evaluate:
   pairs: null
   baseline: false
 runtime:
-  ray: auto
+  ray: always  # to show that Ray works; a set this small is quicker without

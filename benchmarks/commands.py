@@ -1,10 +1,10 @@
 """Time whole commands beside their peers.
 
-    python benchmarks/commands.py embed CROPS --model MODEL [--images 2000]    # MODEL: an ONNX file, or a backbone's name
+    python benchmarks/commands.py embed CROPS --model MODEL [--images 2000]
     python benchmarks/commands.py help
     python benchmarks/commands.py repro CROPS [--images 1000000]    # ingest, and `dvc repro` with nothing to do
 
-CROPS is identity folders of aligned crops.
+CROPS is identity folders of aligned crops. MODEL is an ONNX file, or the name of a backbone.
 """
 
 import argparse

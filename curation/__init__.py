@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from curation.errors import CurationError
 
 if TYPE_CHECKING:
-    from curation.api import clean, diff, embed, evaluate, explain, export, init, leakage, measure, train
+    from curation.api import clean, diff, embed, estimate, evaluate, explain, export, init, leakage, measure, train
     from curation.results import Results
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "clean",
     "diff",
     "embed",
+    "estimate",
     "evaluate",
     "explain",
     "export",

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from curation import config, project, storage
+from curation.data import sources
 from curation.errors import CurationError
-from curation.stages import sequence
+from curation.stages import preflight, sequence
 from curation.stages.run import SETTINGS_FILE, Run
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ Settings = Mapping[str, Any] | None
 def _values(settings: Settings, named: Mapping[str, Any], inputs: Inputs = ()) -> dict[str, Any]:
     """`settings`, under the named arguments that were given."""
     values = {**(settings or {}), **{name: value for name, value in named.items() if value is not None}}
-    if sources := [inputs] if isinstance(inputs, Name) else inputs:
-        values["sources"] = [os.fspath(source) for source in sources]
+    if given := [inputs] if isinstance(inputs, Name) else inputs:
+        values["sources"] = [os.fspath(source) for source in given]
     if values.get("teacher.model"):
         values.setdefault("ingest.prefer", "images")
     return {name: os.fspath(value) if isinstance(value, Path) else value for name, value in values.items()}
@@ -55,13 +56,13 @@ def _start(values: Mapping[str, Any], out: Name, writes: Sequence[str]) -> Run:
     if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
         raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
     _check_inputs(settings, run)
+    sequence.limit_threads(settings)
+    preflight.check_machines(run)
     return run
 
 
 def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
     """Find a mistyped path now, not after hours of ingest."""
-    from curation.data import sources
-
     sources.recognise(settings.sources, (run.out, run.store) if run else ())
     for name in (settings.teacher.model, settings.evaluate.pairs, settings.evaluate.images):
         if name and "://" not in name and not Path(name).expanduser().exists():
@@ -95,12 +96,32 @@ def clean(
     """
     from curation.results import Results
 
-    named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
-    writes = [*sequence.CLEANING, "label_map.parquet", "events.parquet", "identities.parquet", "review.parquet"]
-    run = _start(_values(settings, named, _as_paths(data, labels, Path(out).expanduser())), out, writes)
+    run = _start_cleaning(_as_paths(data, labels, Path(out).expanduser()), out, model, method, overrides, settings)
+    preflight.announce_if_long(run)
     sequence.run_stages(run, *sequence.CLEANING)
     run.save()
     return Results(run.out)
+
+
+def estimate(
+    inputs: Inputs,
+    out: Name,
+    *,
+    model: Name | None = None,
+    method: str | None = None,
+    overrides: Name | None = None,
+    settings: Settings = None,
+) -> preflight.Estimate:
+    """The disk, memory and time that `clean` would take. What cannot fit is an error, as it is there."""
+    return preflight.announce(_start_cleaning(inputs, out, model, method, overrides, settings))
+
+
+def _start_cleaning(
+    inputs: Inputs, out: Name, model: Name | None, method: str | None, overrides: Name | None, settings: Settings
+) -> Run:
+    named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
+    writes = [*sequence.CLEANING, "label_map.parquet", "events.parquet", "identities.parquet", "review.parquet"]
+    return _start(_values(settings, named, inputs), out, writes)
 
 
 def _as_paths(data: Any, labels: Any, out: Path) -> Inputs:

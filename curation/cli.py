@@ -63,11 +63,14 @@ def clean(
     model: Teacher = None,
     method: Annotated[str | None, Option(help="esl (the default), esl-published, subcenter or skh.")] = None,
     overrides: Annotated[Path | None, Option(help="A CSV file of your own verdicts.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the disk, memory and time.")] = False,
     assignments: Assignments = None,
 ) -> None:
     """Find who is who, and write a label map and a report."""
-    curation.clean(inputs, out, model=model, method=method, overrides=overrides, settings=_settings(assignments))
-    _conclude(out)
+    work = curation.estimate if dry_run else curation.clean
+    work(inputs, out, model=model, method=method, overrides=overrides, settings=_settings(assignments))
+    if not dry_run:
+        _conclude(out)
 
 
 def _conclude(out: Path) -> None:
@@ -184,6 +187,11 @@ def stage(name: Annotated[str, Argument(help="A stage of dvc.yaml.")]) -> None:
     if name not in sequence.ALL:
         raise CurationError(f"There is no stage {name!r}: choose from {', '.join(sequence.ALL)}.")
     run = Run(project.load_config(Path()), Path(PROJECT_OUTPUTS))
+    if name == "ingest":
+        from curation.stages import preflight
+
+        preflight.check_machines(run)
+        preflight.announce_if_long(run)
     sequence.run_stages(run, name)
     if name == sequence.ALL[-1]:
         _conclude(run.out)

@@ -8,22 +8,28 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from curation import storage
 from curation.config import RuntimeSettings
 from curation.errors import CurationError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-# Ray reads its token once per process, so every embedded start shares this one.
-_TOKEN = secrets.token_hex(32)
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+LOCAL_ONLY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once per process, so every embedded start shares it
+    "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+}
 MAX_JOBS_UNDER_WAY = 64
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
@@ -85,25 +91,20 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def make_private_home(folder: Path) -> None:
+    """Without this file, a head node asks the cloud metadata addresses where it is, even with usage statistics off."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+
+
 @contextmanager
 def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
-    """A Ray that listens on loopback and calls no one.
-
-    A head node asks the cloud metadata addresses where it is, even with usage statistics off, unless its home folder
-    holds `ray_bootstrap_config.yaml`. So Ray's own processes get a private home, and the workers get the real one back.
-    """
-    local_only = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_AUTH_TOKEN": _TOKEN,
-        "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
-        "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
-    }
-    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, _environment(local_only):
+    """A Ray that listens on loopback and calls no one. It gets a private home, and its workers the real one."""
+    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, _environment(LOCAL_ONLY):
         import ray
 
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        make_private_home(Path(home))
         workers = {"env_vars": {"HOME": str(Path.home())}}
-        # The variable above is read when Ray is imported, which the caller may have done already.
+        # LOCAL_ONLY is read when Ray is imported, which the caller may have done already.
         with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             try:
                 with _environment({"HOME": home}):
@@ -143,16 +144,57 @@ def connect(runtime: RuntimeSettings) -> Iterator[Resources]:
         yield _resources()
 
 
-def _resources() -> Resources:
+def _working_nodes() -> list[dict[str, Any]]:
     import ray
 
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return Resources(tuple((int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1))
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+
+
+def _resources() -> Resources:
+    nodes = [node["Resources"] for node in _working_nodes()]
+    return Resources(tuple((int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes))
+
+
+def check(runtime: RuntimeSettings, locations: list[str]) -> None:
+    """Refuse a cluster that lacks the workers asked for, or has a node that cannot see one of the locations."""
+    with connect(runtime) as resources:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        plan_pool(resources, runtime, gpu=True)
+        look = ray.remote(num_cpus=0)(_unseen)
+        answers = {
+            look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                locations
+            ): node["NodeManagerAddress"]
+            for node in _working_nodes()
+        }
+        for answer, address in answers.items():
+            if problem := ray.get(answer):
+                raise CurationError(
+                    f"The Ray node at {address} cannot see {problem}. The sources and runtime.store must be on shared "
+                    "storage, or at URLs that every node may read."
+                )
+
+
+def _unseen(locations: list[str]) -> str | None:
+    for location in locations:
+        try:
+            if not storage.exists(location):
+                return location
+        except Exception as error:  # each file system has its own, for missing credentials or packages
+            return f"{location} ({error})"
+    return None
 
 
 def wants_ray(runtime: RuntimeSettings, large: bool) -> bool:
     """Small jobs skip Ray's start-up unless it is asked for."""
     return runtime.ray == "always" or (runtime.ray == "auto" and bool(large or runtime.address))
+
+
+def held(runtime: RuntimeSettings) -> AbstractContextManager[object]:
+    """Where every step is to use Ray, one start for all the steps in the block."""
+    return connect(runtime) if wants_ray(runtime, large=False) else nullcontext()
 
 
 def map_arrays(function: Callable[..., Result], jobs: Iterable[tuple], runtime: RuntimeSettings) -> Iterator[Result]:

@@ -37,6 +37,8 @@ class RuntimeSettings:
             raise ValueError("cpus and workers must be at least 1")
         if self.address and self.ray == "never":
             raise ValueError("address names a Ray cluster, but ray is 'never'")
+        if self.address and self.address.startswith("ray://"):
+            raise ValueError("Ray Data does not work through ray:// addresses: run on a node, with address 'auto'")
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True))

@@ -8,6 +8,7 @@ import pytest
 
 import curation
 from curation import CurationError, cli
+from curation.stages import preflight
 
 
 @pytest.fixture
@@ -80,6 +81,26 @@ def test_mistyped_paths_stop_before_any_work(command, demo_faces, tmp_path):
     assert "no.onnx does not exist" in command("clean", faces, "--model", "no.onnx", "--out", out, code=1)
     assert "no overrides file" in command("clean", faces, "--overrides", "no.csv", "--out", out, code=1)
     assert not out.exists()
+
+
+def test_a_dry_run_estimates_and_writes_nothing(command, demo_faces, untrained_model, tmp_path):
+    faces, out = demo_faces / "faces", tmp_path / "run"
+    command("clean", faces, "--out", out, "--dry-run")
+    given, trained = (curation.estimate(faces, out, model=model) for model in (untrained_model, None))
+    assert given.records == len(list(faces.glob("*/*")))
+    assert given.store_bytes > sum(file.stat().st_size for file in faces.glob("*/*"))
+    assert 0 < given.seconds < trained.seconds
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(("name", "lack"), [("BASE_BYTES", "of memory"), ("TABLE_BYTES_PER_IMAGE", "of disk")])
+def test_a_long_job_that_cannot_fit_is_refused(planted, tmp_path, monkeypatch, name, lack):
+    planted.write_parquet(source := tmp_path / "faces.parquet")
+    monkeypatch.setattr(preflight, "LONG_RECORDS", 100)
+    monkeypatch.setattr(preflight, name, 1 << 50)
+    with pytest.raises(CurationError, match=lack):
+        curation.clean(source, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_input_is_never_written_over(planted, tmp_path):

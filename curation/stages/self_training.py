@@ -4,7 +4,6 @@ A teacher memorises its labels, so some images are kept from every round. They a
 """
 
 import tempfile
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -55,11 +54,9 @@ def train_teachers(run: Run, manifest: Manifest, given: np.ndarray, unseen: np.n
     label = best = np.where(unseen, -1, given)
     rounds: list[dict[str, Any]] = []
     kept, score = 1, -1.0
-    with ExitStack() as stack:
-        if cluster.wants_ray(runtime, large=False):  # one start for all rounds
-            stack.enter_context(cluster.connect(runtime))
-        out.mkdir(parents=True, exist_ok=True)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=out)))
+    out.mkdir(parents=True, exist_ok=True)
+    with cluster.held(runtime), tempfile.TemporaryDirectory(dir=out) as folder:
+        scratch = Path(folder)
         for number in range(1, settings.rounds + 1):
             train.fit(run, recipe, manifest, label, scratch)
             vectors, norm = embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), scratch)

@@ -3,7 +3,9 @@
 import importlib
 import os
 import sys
+from contextlib import nullcontext
 
+from curation import cluster
 from curation.config import Config
 from curation.stages.run import Run
 
@@ -22,5 +24,6 @@ def limit_threads(config: Config) -> None:
 def run_stages(run: Run, *names: str) -> None:
     """Each is imported only now, so that a stage that does not use PyTorch does not wait for it."""
     limit_threads(run.config)
-    for name in names:
-        importlib.import_module(f"curation.stages.{name}").run(run)
+    with cluster.held(run.config.runtime) if len(names) > 1 else nullcontext():
+        for name in names:
+            importlib.import_module(f"curation.stages.{name}").run(run)

@@ -1,0 +1,117 @@
+"""A real Ray cluster of two nodes and an S3 server, all on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import fsspec
+import polars as pl
+import pytest
+
+import curation
+from curation import CurationError, cluster
+from curation.cleaning import produce
+from curation.config import RuntimeSettings
+
+RAY = Path(sys.executable).with_name("ray")
+
+
+@pytest.fixture(scope="module")
+def environment():
+    with pytest.MonkeyPatch.context() as patch:
+        yield patch
+
+
+@pytest.fixture(scope="module")
+def bucket(environment):
+    from moto.server import ThreadedMotoServer
+
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    account = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "eu-west-1"}
+    endpoint = {"ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()), "EC2_METADATA_DISABLED": "true"}
+    for name, value in (account | endpoint).items():
+        environment.setenv(f"AWS_{name}", value)
+    environment.setenv("no_proxy", "127.0.0.1")
+    fsspec.filesystem("s3").mkdir("faces")
+    yield "s3://faces"
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def runtime(environment, bucket):
+    """Joined, for all the tests here."""
+    for name, value in cluster.LOCAL_ONLY.items():
+        environment.setenv(name, value)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    settings = RuntimeSettings(address=f"127.0.0.1:{port}")
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cluster.make_private_home(home)
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
+        for role in (head, [f"--address={settings.address}"]):
+            options = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]
+            node = subprocess.Popen(
+                [RAY, "start", *role, *options],
+                env=os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"},
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+            )
+            stack.enter_context(node)
+            stack.callback(os.killpg, node.pid, signal.SIGTERM)
+            assert any("Ray runtime started" in line for line in node.stdout)
+        assert stack.enter_context(cluster.connect(settings)).nodes == ((1, 0), (1, 0))
+        yield settings
+
+
+def test_a_cluster_on_s3_gives_the_label_map_of_one_process(
+    runtime, bucket, demo_faces, untrained_model, tmp_path, monkeypatch
+):
+    fsspec.filesystem("s3").put(str(demo_faces / "faces"), f"{bucket}/faces", recursive=True)
+    monkeypatch.setattr(produce, "JOB_IMAGES", 50)
+    settings = {"ingest.shard_rows": 100, "extract.precision": "float32"}
+    alone = curation.clean(demo_faces / "faces", tmp_path / "alone", model=untrained_model, settings=settings)
+    settings |= {"runtime.address": runtime.address, "runtime.store": f"{bucket}/store"}
+    spread = curation.clean(f"{bucket}/faces", tmp_path / "spread", model=untrained_model, settings=settings)
+
+    decisions = ["source", "key", "label", "identity", "action", "reason", "subcenter"]
+    assert spread.label_map.select(decisions).collect().equals(alone.label_map.select(decisions).collect())
+    assert pl.read_parquet(spread.run.label_map)["subcenter"].n_unique() > 5
+    assert not (tmp_path / "spread" / "store").exists()
+    assert "data:image/webp" in spread.report.read_text()
+
+
+def test_jobs_reach_both_nodes_and_outlive_a_killed_worker(runtime, tmp_path):
+    def work(job):
+        import ray
+
+        if job == 3 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        (tmp_path / "nodes" / ray.get_runtime_context().get_node_id()).touch()
+        deadline = time.monotonic() + 60
+        while len(list((tmp_path / "nodes").iterdir())) < 2 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return job
+
+    (tmp_path / "nodes").mkdir()
+    assert sorted(cluster.map_shards(lambda: work, range(8), runtime, large=True)) == list(range(8))
+    assert (tmp_path / "killed").exists()
+    assert len(list((tmp_path / "nodes").iterdir())) == 2
+
+
+def test_what_the_cluster_lacks_is_refused_before_any_work(runtime, demo_faces, tmp_path):
+    settings = {"runtime.address": runtime.address, "runtime.device": "cuda"}
+    with pytest.raises(CurationError, match="has no GPU"):
+        curation.clean(demo_faces / "faces", tmp_path, settings=settings)
+    settings |= {"runtime.device": "cpu", "runtime.store": "memory://only-the-driver-has-this"}
+    with pytest.raises(CurationError, match="cannot see memory://"):
+        curation.clean(demo_faces / "faces", tmp_path, settings=settings)
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
