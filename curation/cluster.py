@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # a head that `ray.init` did not start reports once that reporting is off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once per process, so every embedded start shares it
     "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,

@@ -2,13 +2,7 @@
 
 import os
 import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
 import fsspec
 import polars as pl
@@ -18,8 +12,6 @@ import curation
 from curation import CurationError, cluster
 from curation.cleaning import produce
 from curation.config import RuntimeSettings
-
-RAY = Path(sys.executable).with_name("ray")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +25,7 @@ def bucket(environment):
     from moto.server import ThreadedMotoServer
 
     (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    account = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "eu-west-1"}
+    account = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
     endpoint = {"ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()), "EC2_METADATA_DISABLED": "true"}
     for name, value in (account | endpoint).items():
         environment.setenv(f"AWS_{name}", value)
@@ -44,31 +36,23 @@ def bucket(environment):
 
 
 @pytest.fixture(scope="module")
-def runtime(environment, bucket):
+def runtime(environment, bucket, tmp_path_factory):
     """Joined, for all the tests here."""
-    for name, value in cluster.LOCAL_ONLY.items():
+    cluster.make_private_home(home := tmp_path_factory.mktemp("home"))
+    for name, value in (cluster.LOCAL_ONLY | {"HOME": str(home)}).items():
         environment.setenv(name, value)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    settings = RuntimeSettings(address=f"127.0.0.1:{port}")
-    with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cluster.make_private_home(home)
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
-        for role in (head, [f"--address={settings.address}"]):
-            options = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]
-            node = subprocess.Popen(
-                [RAY, "start", *role, *options],
-                env=os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"},
-                stdout=subprocess.PIPE,
-                text=True,
-                start_new_session=True,
-            )
-            stack.enter_context(node)
-            stack.callback(os.killpg, node.pid, signal.SIGTERM)
-            assert any("Ray runtime started" in line for line in node.stdout)
-        assert stack.enter_context(cluster.connect(settings)).nodes == ((1, 0), (1, 0))
-        yield settings
+    from ray.cluster_utils import Cluster
+
+    environment.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+    nodes = Cluster(enable_token_auth=True)
+    try:
+        for _ in range(2):
+            nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False)
+        with cluster.connect(settings := RuntimeSettings(address=nodes.address)) as resources:
+            assert resources.nodes == ((1, 0), (1, 0))
+            yield settings
+    finally:
+        nodes.shutdown()
 
 
 def test_a_cluster_on_s3_gives_the_label_map_of_one_process(
