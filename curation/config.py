@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from ruamel.yaml import YAML, YAMLError
@@ -130,9 +130,17 @@ def validate(content: Mapping[str, Any], origin: str = "The settings") -> Config
     if isinstance(sections.get("sources"), str):
         sections["sources"] = [sections["sources"]]
     try:
-        return TypeAdapter(Config).validate_python(sections)
+        return TypeAdapter(Config).validate_python(_lower_choices(sections, Config))
     except ValidationError as error:
         raise CurationError(f"{origin}: " + "; ".join(map(_explain, error.errors()))) from error
+
+
+def _lower_choices(value: Any, kind: Any) -> Any:
+    """The papers write ESL and AdaFace, and so will users."""
+    if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
+        kinds = get_type_hints(kind)
+        return {name: _lower_choices(item, kinds.get(name)) for name, item in value.items()}
+    return value.lower() if get_origin(kind) is Literal and isinstance(value, str) else value
 
 
 def _names(settings: Any, prefix: str = "") -> Iterable[str]:

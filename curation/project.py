@@ -22,8 +22,14 @@ def read_preset(name: str) -> dict[str, Any]:
     presets = {path.stem: path for path in (TEMPLATES / "configs").glob("*.yaml") if path.name != PARAMS}
     if name not in presets:
         raise CurationError(f"There is no preset {name!r}: choose from {', '.join(sorted(presets))}.")
-    sections = config.read_yaml(presets[name])
-    return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    return _dotted(config.read_yaml(presets[name]))
+
+
+def _dotted(content: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in content.items():
+        values |= _dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return values
 
 
 def load_config(folder: Path) -> config.Config:

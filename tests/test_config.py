@@ -51,3 +51,8 @@ def test_broken_params_name_the_file(text, tmp_path):
 def test_the_template_states_the_defaults():
     template = project.load_config(ROOT / "configs")
     assert dataclasses.replace(template, merge=dataclasses.replace(template.merge, overrides=None)) == config.Config()
+
+
+def test_choices_may_be_in_any_letter_case_and_paths_keep_theirs():
+    settings = config.validate({"evolve": {"method": "ESL"}, "teacher": {"loss": "AdaFace", "model": "My.onnx"}})
+    assert (settings.evolve.method, settings.teacher.loss, settings.teacher.model) == ("esl", "adaface", "My.onnx")

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from curation.config import validate
+from curation.data.shards import with_lists
 from curation.stages import ingest
 from curation.stages.run import Run
 
@@ -71,7 +72,7 @@ def read(tmp_path_factory):
         }
         run = Run(validate(content), out or tmp_path_factory.mktemp("run"))
         ingest.run(run)
-        rows = [row for table in ingest.manifest(run).tables(None) for row in table.to_pylist()]
+        rows = [row for table in ingest.manifest(run).tables(None) for row in with_lists(table).to_pylist()]
         rejects = ingest.rejects(run).to_pylist()
         counts = ingest.counts(run).values()
         assert sum(count["records"] - count["metadata"] for count in counts) == len(rows) + len(rejects)
