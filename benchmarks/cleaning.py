@@ -43,6 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("faces", type=Path)
     parser.add_argument("--images", type=int, nargs="+", default=[100_000])
+    parser.add_argument("--dimension", type=int, default=512)
     parser.add_argument("--shape", choices=SHAPES, default="scraped")
     parser.add_argument("--against", nargs="*", choices=["dbscan", "cleanlab", "exact"], default=[])
     args = parser.parse_args()
@@ -50,7 +51,7 @@ def main() -> None:
         person, label = SHAPES[args.shape](images)
         show(shape=args.shape, images=len(label), labels=int(label.max()) + 1, error=label_error(label, person))
         with tempfile.TemporaryDirectory() as name:
-            synthetic.World(args.faces).write(source := Path(name, "faces.parquet"), person, label)
+            synthetic.World(args.faces, args.dimension).write(source := Path(name, "faces.parquet"), person, label)
             for method in ("curation", *args.against):
                 label_map = Path(name, method, "label_map.parquet")
                 label_map.parent.mkdir()

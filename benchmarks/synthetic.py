@@ -19,7 +19,7 @@ from torch.nn.functional import normalize
 
 from curation.data.noise import Noise, plant
 
-DIMENSION, BLOCK = 512, 16_384
+BLOCK = 16_384
 FAMILIES = 24
 KINSHIP = 1.6  # stretches the families' means, until look-alikes score as high as in LFW
 SPREAD = 0.03  # the share of an image that is spread over all dimensions
@@ -53,8 +53,9 @@ def _draw(family: torch.Tensor, roots: list[torch.Tensor]) -> torch.Tensor:
 
 
 class World:
-    def __init__(self, real: Path, seed: int = 0) -> None:
+    def __init__(self, real: Path, dimension: int = 512, seed: int = 0) -> None:
         torch.manual_seed(seed)
+        self.dimension = dimension
         vectors, person = read_real(real)
         norms, units, sizes = vectors.norm(dim=1), normalize(vectors), np.bincount(person)
         sums = torch.zeros(len(sizes), units.shape[1]).index_add(0, torch.from_numpy(person), units)
@@ -73,7 +74,7 @@ class World:
         several = sizes[person] >= 2
         rest = units - centers[person]
         self.within = [_root(rest[member[person] & torch.from_numpy(several)]) for member in members]
-        self.lift = torch.linalg.qr(torch.randn(DIMENSION, units.shape[1])).Q.T
+        self.lift = torch.linalg.qr(torch.randn(self.dimension, units.shape[1])).Q.T
 
     def images(self, person: np.ndarray) -> Iterator[np.ndarray]:
         """A float16 embedding for each entry of `person`, a block at a time."""
@@ -87,19 +88,19 @@ class World:
         rest = _draw(family, self.within)
         rest = normalize(rest - (rest * centers).sum(1, keepdim=True) * centers)
         cosine = (self.cosines[like] / (1 - SPREAD) ** 0.5).clamp(max=0.99)
-        bound = (3 * SPREAD / DIMENSION) ** 0.5
-        vectors = torch.empty(len(centers), DIMENSION).uniform_(-bound, bound)
+        bound = (3 * SPREAD / self.dimension) ** 0.5
+        vectors = torch.empty(len(centers), self.dimension).uniform_(-bound, bound)
         vectors.addmm_(cosine * centers + (1 - cosine**2).sqrt() * rest, self.lift, alpha=(1 - SPREAD) ** 0.5)
         return vectors.mul_(self.norms[like])
 
     def write(self, path: Path, person: np.ndarray, label: np.ndarray) -> None:
         """`key` is the row's number."""
-        vector = pa.list_(pa.float16(), DIMENSION)
+        vector = pa.list_(pa.float16(), self.dimension)
         columns = pa.schema({"key": pa.int64(), "label": pa.int64(), "embedding": vector})
         with pq.ParquetWriter(path, columns, compression="none", use_dictionary=False, write_statistics=False) as file:
             for number, block in enumerate(self.images(person)):
                 rows = number * BLOCK + np.arange(len(block))
-                vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), DIMENSION)
+                vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), self.dimension)
                 file.write(pa.table([rows, label[rows], vectors], columns))
 
 

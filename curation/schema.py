@@ -1,6 +1,8 @@
 """The columns, codes and format version of everything that is stored."""
 
 import json
+from collections.abc import Iterable
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import Any
 
@@ -118,8 +120,18 @@ def check_version(version: int | str | bytes | None, location: storage.Location)
 
 
 def write_table(location: storage.Location, table: pa.Table, **options: Any) -> None:
-    with storage.atomic_write(location) as file:
-        pq.write_table(table.replace_schema_metadata(stamped(table.schema).metadata), file, **options)
+    write_pieces(location, [table], **options)
+
+
+def write_pieces(
+    location: storage.Location, pieces: Iterable[pa.Table], row_group_size: int | None = None, **options: Any
+) -> None:
+    """One file from one or more tables of the same columns, of which only one is held at a time."""
+    with storage.atomic_write(location) as file, ExitStack() as stack:
+        writer = None
+        for piece in pieces:
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, stamped(piece.schema), **options))
+            writer.write_table(piece, row_group_size)
 
 
 def read_table(location: storage.Location, columns: list[str] | None = None) -> pa.Table:

@@ -8,8 +8,9 @@ import numpy as np
 from curation.cleaning.agglomerate import People, agglomerate
 from curation.cleaning.arrays import cells, commonest, logit, lookup, sigmoid
 from curation.cleaning.evidence import Evidence
-from curation.cleaning.overrides import Override, apply_overrides
+from curation.cleaning.overrides import apply_overrides
 from curation.cleaning.settings import MergeSettings
+from curation.cleaning.verdicts import Override
 from curation.schema import Action, Reason
 
 ACTIONS, REASONS = list(Action), list(Reason)

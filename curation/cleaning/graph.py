@@ -8,7 +8,7 @@ from curation.cleaning.agglomerate import EDGE, Graph, records, weigh
 from curation.cleaning.arrays import best_of, cells, commonest, group_sums, logit, lookup, sigmoid
 from curation.cleaning.calibration import fit_widening
 from curation.cleaning.prepare import Faces
-from curation.cleaning.search import Search
+from curation.cleaning.search import FEW_PROBES, Search
 
 NEIGHBOURS = 6
 RANDOM_PAIRS = 5000
@@ -33,7 +33,7 @@ def build_graph(faces: Faces, member: np.ndarray, weight: np.ndarray, subcenters
     )
 
     largest = best_of(home, strengths, faces.label[-1] + 1)[home]
-    near = np.column_stack([search.nearest(sums, nodes, sums, nodes, NEIGHBOURS + 1), largest])
+    near = np.column_stack([search.nearest(sums, nodes, sums, nodes, NEIGHBOURS + 1, FEW_PROBES), largest])
     a, b, _ = cells(np.minimum(nodes[:, None], near).ravel(), np.maximum(nodes[:, None], near).ravel())
     a, b = a[a != b], b[a != b]
     siblings = home[a] == home[b]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from curation import storage
-from curation.cleaning.overrides import VERDICTS, Override
+from curation.cleaning.verdicts import VERDICTS, Override
 from curation.errors import CurationError
 
 COLUMNS = ("verdict", "a", "b", "source_a", "source_b")

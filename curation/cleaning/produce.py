@@ -8,10 +8,9 @@ import numpy as np
 
 from curation.cleaning.arrays import dots, grams
 from curation.cleaning.calibration import Calibration
-from curation.cleaning.search import Search
+from curation.cleaning.search import FEW_PROBES, Search
 
 JOB_IMAGES = 32_768  # in one job of `within_labels`, roughly: a label is never cut
-PAIR_PROBES = 16  # any one pair of a person's lone images is enough, so the search for them can be brief
 
 Spread = Callable[[Callable[..., Any], Iterable[tuple]], Iterable[Any]]  # like itertools.starmap
 
@@ -89,7 +88,7 @@ def _mark_cores(core: np.ndarray, rows: np.ndarray, cosine: np.ndarray, min_cosi
 
 def nearest_pairs(vectors: np.ndarray, rows: np.ndarray, search: Search) -> tuple[np.ndarray, np.ndarray]:
     """For each of two or more rows, the nearest other one of them, and their cosine."""
-    hits = search.nearest(vectors, rows, vectors, rows, 4, PAIR_PROBES)
+    hits = search.nearest(vectors, rows, vectors, rows, 4, FEW_PROBES)
     cosine = dots(vectors, np.repeat(rows, hits.shape[1]), vectors, hits.ravel()).reshape(hits.shape)
     cosine[(hits == rows[:, None]) | (hits < 0)] = -1
     best = np.arange(len(rows)), cosine.argmax(1)

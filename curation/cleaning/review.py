@@ -9,7 +9,7 @@ from curation import schema
 from curation.cleaning.arrays import lookup, pair_codes, sigmoid
 from curation.cleaning.decide import ACTIONS, REASONS
 from curation.cleaning.outcome import Outcome, pick
-from curation.cleaning.overrides import Override
+from curation.cleaning.verdicts import Override
 from curation.schema import Action, Reason
 
 MAX_QUESTIONS = 10_000

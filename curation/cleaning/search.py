@@ -16,6 +16,7 @@ HALF_PRECISION_PAIRS = 1e8  # past which exact search ranks in 16 bits, if the h
 EXACT_TARGETS = 2048  # no more than this are always searched exactly: too few to train an index on
 BLOCK = {"cpu": (1024, 4096), "cuda": (8192, 65536)}  # queries and targets of one matrix product
 LIST_SIZE, PROBES = 400, 64  # of the faiss index: targets in a list, and lists read
+FEW_PROBES = 16  # will do for centers, whose matches are close, and for lone images, where any one pair is enough
 KEPT_ENERGY, WIDTH_STEP = 0.9, 128  # it keeps a multiple of this many directions, in at most as many 4-bit codes
 
 Index = Callable[[torch.Tensor], np.ndarray]  # from queries to positions among the targets

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from curation import schema, storage
 
@@ -55,10 +54,9 @@ class Manifest:
 
     def join(self, path: Path) -> None:
         """Write the shards end to end as one file."""
-        columns = with_lists(schema.read_table(self.locations[0])).schema
-        with storage.atomic_write(path) as file, pq.ParquetWriter(file, columns, use_dictionary=False) as writer:
-            for location in self.locations:
-                writer.write_table(with_lists(schema.read_table(location)))
+        schema.write_pieces(
+            path, (with_lists(schema.read_table(name)) for name in self.locations), use_dictionary=False
+        )
 
     def save(self, path: Path) -> None:
         """The store's location is left out, so that moving the store invalidates nothing."""

@@ -12,6 +12,8 @@ from curation.cleaning.summary import summarise
 from curation.stages import evolve, ingest
 from curation.stages.run import Run
 
+PIECE_ROWS = 1 << 19
+
 
 def run(run: Run) -> None:
     settings, folder = run.config.merge, run.folder("evolve")
@@ -27,6 +29,7 @@ def run(run: Run) -> None:
         (run.review, questions, schema.REVIEW),
         (run.label_map, label_map, schema.LABEL_MAP),
     ):
-        schema.write_table(path, table.to_arrow().cast(columns))
+        starts = range(0, max(1, len(table)), PIECE_ROWS)
+        schema.write_pieces(path, (table.slice(start, PIECE_ROWS).to_arrow().cast(columns) for start in starts))
     summary = summarise(outcome, label_map, settings, questions=len(questions), overrides=len(overrides))
     schema.write_json(run.summary, summary)

@@ -1,6 +1,7 @@
 """Stage report: show the decisions in one HTML file."""
 
 from curation import storage
+from curation.cleaning.override_file import read_rows
 from curation.report.document import render
 from curation.results import Results
 from curation.stages import ingest
@@ -10,8 +11,6 @@ from curation.stages.run import Run
 def run(run: Run) -> None:
     manifest, earlier = ingest.manifest(run), []
     if run.config.merge.overrides:
-        from curation.cleaning.override_file import read_rows  # imports torch
-
         earlier = [row for _, row in read_rows(run.config.merge.overrides)]
     images = manifest if run.config.report.images and manifest.kind == "images" else None
     storage.write_text(run.report, render(Results(run), images, earlier))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -191,11 +191,13 @@ def _labels(values: pa.ChunkedArray, class_names: list[str] | None) -> pa.Chunke
 
 def write(path: Path, rows: pa.Table, contents: Iterable[pa.Table]) -> None:
     """`rows`, each with its image or embedding: `contents` holds those, in pieces."""
-    with ExitStack() as stack:
-        writer = None
+
+    def pieces() -> Iterator[pa.Table]:
+        start = 0
         for content in filter(len, contents):
-            table, rows = rows.slice(0, len(content)), rows.slice(len(content))
+            table, start = rows.slice(start, len(content)), start + len(content)
             for name in content.column_names:
                 table = table.append_column(name, content[name])
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, schema.stamped(table.schema)))
-            writer.write_table(table)
+            yield table
+
+    schema.write_pieces(path, pieces())
