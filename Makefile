@@ -16,7 +16,7 @@ demo/truth.parquet: | $(INSTALLED)
 	$(BIN)/curation demo make demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

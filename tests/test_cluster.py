@@ -1,8 +1,9 @@
 import pytest
 
 from curation import CurationError
-from curation.cluster import Pool, Resources, map_shards, plan_pool
+from curation.cluster import Pool, Resources, plan_pool
 from curation.config import RuntimeSettings
+from curation.spread import map_shards
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import curation
 from curation import CurationError, cluster
 from curation.cleaning import produce
 from curation.config import RuntimeSettings
+from curation.spread import map_shards
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,7 @@ def test_jobs_reach_both_nodes_and_outlive_a_killed_worker(runtime, tmp_path):
         return job
 
     (tmp_path / "nodes").mkdir()
-    assert sorted(cluster.map_shards(lambda: work, range(8), runtime, large=True)) == list(range(8))
+    assert sorted(map_shards(lambda: work, range(8), runtime, large=True)) == list(range(8))
     assert (tmp_path / "killed").exists()
     assert len(list((tmp_path / "nodes").iterdir())) == 2
 

@@ -37,8 +37,8 @@ def make(folder: Path, people: int, seed: int) -> int:
     files.append((0, len(sizes), b"a download that failed"))
     truth = []
     for number, (name, who, content) in zip(rng.permutation(len(files)), files, strict=True):
-        truth.append({"key": f"name{name:03d}/{number:05d}.jpg", "person": int(who)})
-        with storage.atomic_write(folder / "faces" / truth[-1]["key"]) as file:
+        truth.append({"key": (key := f"name{name:03d}/{number:05d}.jpg"), "person": int(who)})
+        with storage.atomic_write(folder / "faces" / key) as file:
             file.write(content)
     if not (folder / "overrides.csv").exists():
         storage.write_text(folder / "overrides.csv", project.NO_OVERRIDES)

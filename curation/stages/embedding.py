@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from curation import cluster, schema, storage
+from curation import schema, spread, storage
 from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
@@ -52,7 +52,7 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
         total, ways = sum(missing.values()), set()
         worker = partial(_ShardEmbedder, loading.load(model), settings, runtime.device)
         with progress("Embedding", total) as advance:
-            for rows, way in cluster.map_shards(worker, missing, runtime, large=total >= RAY_MIN_IMAGES, gpu=True):
+            for rows, way in spread.map_shards(worker, missing, runtime, large=total >= RAY_MIN_IMAGES, gpu=True):
                 advance(rows)
                 ways.add(way)
         console.print(f"Embedded {total:,} images in {' and '.join(sorted(ways))}.")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from curation import cluster, schema
+from curation import schema, spread
 from curation.cleaning.cleaner import gather_evidence
 from curation.stages import embedding, extract, labels, teacher
 from curation.stages.run import Run
@@ -22,6 +22,6 @@ def run(run: Run) -> None:
         folder=folder,
         teacher=run.folder("teacher") if teacher.is_trained(run) else None,
         unseen=teacher.unseen(run),
-        spread=partial(cluster.map_arrays, runtime=config.runtime),
+        spread=partial(spread.map_arrays, runtime=config.runtime),
     )
     evidence.save(folder)

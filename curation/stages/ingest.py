@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation import cluster, schema, storage
+from curation import schema, spread, storage
 from curation.data import repeats, sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.detection import Detector
@@ -116,7 +116,7 @@ def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, d
         worker = partial(Sharder, run.store, source.name, run.config.ingest, detector)
         large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
         with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
-            for key, result in cluster.map_shards(worker, jobs, run.config.runtime, large=large):
+            for key, result in spread.map_shards(worker, jobs, run.config.runtime, large=large):
                 if isinstance(result, NeedsDetector):
                     raise result
                 done[key] = result

@@ -50,7 +50,9 @@ class Trainer:
         hardware.keep_freed_memory()
         network.load_state_dict(start.network)
         self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self.weights: dict[str, Tensor] = {
+            name: weight for name, weight in network.named_parameters() if weight.requires_grad
+        }
         self.velocity = {name: torch.zeros_like(weight) for name, weight in self.weights.items()}
         for name, velocity in start.velocity.items():
             self.velocity[name].copy_(velocity)
