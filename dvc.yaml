@@ -20,7 +20,7 @@ stages:
     desc: Take the given face model, or train one on the noisy labels
     cmd: curation stage teacher
     deps: [outputs/fingerprint/teacher.json, outputs/ingest]
-    params: [teacher, evolve.method]
+    params: [teacher, extract, evolve.method]
     outs: [outputs/teacher]
 
   extract:

@@ -26,8 +26,8 @@ import pyarrow.parquet as pq
 
 from curation.config import validate
 from curation.data.formats import recordio
+from curation.run import Run
 from curation.stages import ingest
-from curation.stages.run import Run
 
 IMAGES_PER_LABEL, DIMENSION = 100, 512
 

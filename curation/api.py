@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from curation import config, project, storage
 from curation.data import sources
 from curation.errors import CurationError
+from curation.run import RESULT_FILES, SETTINGS_FILE, Run
 from curation.stages import preflight, sequence
-from curation.stages.run import SETTINGS_FILE, Run
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,15 +49,13 @@ def _start(values: Mapping[str, Any], out: Name, writes: Sequence[str]) -> Run:
     run = Run(settings := _config(values), Path(out).expanduser())
     if run.out.exists() and not run.out.is_dir():
         raise CurationError(f"{run.out} is a file: --out names a folder.")
-    if "label_map.parquet" not in writes and run.label_map.exists():
+    if run.label_map.name not in writes and run.label_map.exists():
         raise CurationError(f"{run.out} holds the results of a cleaning run: choose another --out.")
     files = (settings.teacher.model, settings.teacher.start_from, settings.retrain.start_from, settings.merge.overrides)
     _refuse_overwriting([*settings.sources, *files], [run.out / name for name in writes])
     if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
         raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
     _check_inputs(settings, run)
-    sequence.limit_threads(settings)
-    preflight.check_machines(run)
     return run
 
 
@@ -97,7 +95,6 @@ def clean(
     from curation.results import Results
 
     run = _start_cleaning(_as_paths(data, labels, Path(out).expanduser()), out, model, method, overrides, settings)
-    preflight.announce_if_long(run)
     sequence.run_stages(run, *sequence.CLEANING)
     run.save()
     return Results(run.out)
@@ -113,15 +110,17 @@ def estimate(
     settings: Settings = None,
 ) -> preflight.Estimate:
     """The disk, memory and time that `clean` would take. What cannot fit is an error, as it is there."""
-    return preflight.announce(_start_cleaning(inputs, out, model, method, overrides, settings))
+    run = _start_cleaning(inputs, out, model, method, overrides, settings)
+    sequence.limit_threads(run.config)
+    preflight.check_machines(run)
+    return preflight.announce(run, "Cleaning", preflight.survey(run))
 
 
 def _start_cleaning(
     inputs: Inputs, out: Name, model: Name | None, method: str | None, overrides: Name | None, settings: Settings
 ) -> Run:
     named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
-    writes = [*sequence.CLEANING, "label_map.parquet", "events.parquet", "identities.parquet", "review.parquet"]
-    return _start(_values(settings, named, inputs), out, writes)
+    return _start(_values(settings, named, inputs), out, [*sequence.CLEANING, *RESULT_FILES.values()])
 
 
 def _as_paths(data: Any, labels: Any, out: Path) -> Inputs:
@@ -149,7 +148,7 @@ def embed(inputs: Inputs, model: Name, out: Name, *, settings: Settings = None) 
 
     stages = ("ingest", "teacher", "extract")
     run = _start(_values(settings, {"teacher.model": model}, inputs), out, [*stages, "embeddings.parquet"])
-    sequence.run_stages(run, *stages)
+    sequence.run_stages(run, *stages, work="Embedding")
     extract.embeddings(run).join(path := run.out / "embeddings.parquet")
     return path
 
@@ -177,7 +176,7 @@ def train(
             values |= {f"ingest.{name}": value for name, value in vars(cleaning.config.ingest).items()}
             values |= {"runtime.store": cleaning.store, "ingest.prefer": "images"}
     run = _start(values | _values(settings, named, inputs), out, ["ingest", "model.onnx", "checkpoint.safetensors"])
-    sequence.run_stages(run, "ingest")
+    sequence.run_stages(run, "ingest", work="Training on")
     from curation.stages import ingest, labels, train
 
     manifest = ingest.manifest(run)

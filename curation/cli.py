@@ -70,23 +70,22 @@ def clean(
     work = curation.estimate if dry_run else curation.clean
     work(inputs, out, model=model, method=method, overrides=overrides, settings=_settings(assignments))
     if not dry_run:
-        _conclude(out)
+        _conclude(curation.Results(out))
 
 
-def _conclude(out: Path) -> None:
-    from curation import schema
-
-    echo(f"\n{schema.read_json(out / 'summary.json')['verdict']}\n")
+def _conclude(results: "curation.Results") -> None:
+    run = results.run
+    echo(f"\n{results.summary['verdict']}\n")
     files = {
-        "Label map": "label_map.parquet",
-        "Report": "report.html",
-        "Open questions": "review.parquet",
-        "Model": "retrain/model.onnx",
-        "Scores": "metrics.json",
+        "Label map": run.label_map,
+        "Report": run.report,
+        "Open questions": run.review,
+        "Model": run.folder("retrain") / "model.onnx",
+        "Scores": run.out / "metrics.json",
     }
-    for title, name in files.items():
-        if (out / name).exists():
-            echo(f"  {title:16}{out / name}")
+    for title, path in files.items():
+        if path.exists():
+            echo(f"  {title:16}{path}")
 
 
 @app.command()
@@ -181,20 +180,15 @@ def measure(
 def stage(name: Annotated[str, Argument(help="A stage of dvc.yaml.")]) -> None:
     """Run one stage of the DVC project in this folder, as `dvc repro` does."""
     from curation import project
+    from curation.run import PROJECT_OUTPUTS, Run
     from curation.stages import sequence
-    from curation.stages.run import PROJECT_OUTPUTS, Run
 
     if name not in sequence.ALL:
         raise CurationError(f"There is no stage {name!r}: choose from {', '.join(sequence.ALL)}.")
     run = Run(project.load_config(Path()), Path(PROJECT_OUTPUTS))
-    if name == "ingest":
-        from curation.stages import preflight
-
-        preflight.check_machines(run)
-        preflight.announce_if_long(run)
     sequence.run_stages(run, name)
     if name == sequence.ALL[-1]:
-        _conclude(run.out)
+        _conclude(curation.Results(run))
 
 
 demo = typer.Typer(help="Generated faces with planted noise: a smoke test, not evidence.", no_args_is_help=True)

@@ -17,13 +17,24 @@ from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 from curation.evaluation.settings import EvaluateSettings
 from curation.models.settings import ExtractSettings
-from curation.report.settings import ReportSettings
 from curation.training.settings import TeacherSettings, TrainSettings
+
+MAX_CARDS = 300
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    images: bool = True  # false leaves the faces out
+    cards: int = 100  # the most that one gallery shows; pictures lose detail as they grow in number
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.cards <= MAX_CARDS:
+            raise ValueError(f"cards must be from 1 to {MAX_CARDS}")
 
 
 @dataclass(frozen=True)
 class RuntimeSettings:
-    """Where the work runs. Nothing here changes a result or invalidates a stage."""
+    """Where the work runs. Nothing here invalidates a stage."""
 
     store: str | None = None  # a folder or an fsspec URL; by default `store` in the output folder
     address: str | None = None  # a Ray cluster to join; by default Ray starts embedded

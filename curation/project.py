@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from curation import config, storage
 from curation.errors import CurationError
-from curation.stages.run import PROJECT_OUTPUTS
+from curation.run import PROJECT_OUTPUTS
 
 TEMPLATES = Path(__file__).parent / "templates"
 PARAMS = "params.yaml"

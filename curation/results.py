@@ -4,12 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from curation import schema, storage
-from curation.errors import CurationError
-from curation.stages.run import Run
+from curation.run import Run
 
 # Stands for `source` and `key` in joins, which on ten million images then take a tenth of the memory.
 IMAGE_HASH = pl.struct("source", "key").hash().alias("image")
@@ -54,9 +51,7 @@ class Results:
     @property
     def embeddings(self) -> pl.LazyFrame:
         """For each readable image: `source`, `key`, original `label`, unit `embedding` and its former `norm`."""
-        from curation.stages import extract
-
-        shards = _scan(*extract.embeddings(self.run).locations)
+        shards = _scan(*self.run.manifest("extract").locations)
         dimension = len(shards.select("embedding").head(1).collect().item()) // 2
         return shards.with_columns(pl.col("embedding").bin.reinterpret(dtype=pl.Array(pl.Float16, dimension)))
 
@@ -75,10 +70,5 @@ class Results:
 
 def _scan(*locations: storage.Location) -> pl.LazyFrame:
     """Parquet files that were written together, so that the first speaks for all."""
-    try:
-        with storage.open_read(locations[0]) as file:
-            stamp = (pq.read_schema(file).metadata or {}).get(schema.VERSION_KEY.encode())
-    except (OSError, pa.ArrowInvalid) as error:
-        raise CurationError(f"Cannot read {locations[0]}: {error}") from error
-    schema.check_version(stamp, locations[0])
+    schema.column_names(locations[0])  # refuses one that is missing, damaged or too new
     return pl.scan_parquet([str(location) for location in locations], glob=False, hive_partitioning=False)

@@ -1,8 +1,8 @@
 """The columns, codes and format version of everything that is stored."""
 
 import json
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from typing import Any
 
@@ -134,18 +134,29 @@ def write_pieces(
             writer.write_table(piece, row_group_size)
 
 
-def read_table(location: storage.Location, columns: list[str] | None = None) -> pa.Table:
+@contextmanager
+def _open(location: storage.Location) -> Iterator[pq.ParquetFile]:
     try:
         # Through a Python file, Arrow reads small row groups several times slower, and its threads can abort the exit.
         remote = "://" in str(location)
         with storage.open_read(location) if remote else pa.OSFile(str(location)) as file:
             parquet = pq.ParquetFile(file, pre_buffer=remote)
             check_version((parquet.schema_arrow.metadata or {}).get(VERSION_KEY.encode()), location)
-            if missing := [name for name in columns or [] if name not in parquet.schema_arrow.names]:
-                raise CurationError(f"{location} has no column {', '.join(missing)}.")
-            return parquet.read(columns)
+            yield parquet
     except (OSError, pa.ArrowInvalid) as error:
         raise CurationError(f"Cannot read {location}: {error}") from error
+
+
+def column_names(location: storage.Location) -> list[str]:
+    with _open(location) as parquet:
+        return parquet.schema_arrow.names
+
+
+def read_table(location: storage.Location, columns: list[str] | None = None) -> pa.Table:
+    with _open(location) as parquet:
+        if missing := [name for name in columns or [] if name not in parquet.schema_arrow.names]:
+            raise CurationError(f"{location} has no column {', '.join(missing)}.")
+        return parquet.read(columns)
 
 
 def write_json(location: storage.Location, content: dict[str, Any]) -> None:

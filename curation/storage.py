@@ -19,7 +19,7 @@ def resolve(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system and the path in it. A local name is taken literally, `::` and `*` included."""
     if "://" in str(location):
         return fsspec.url_to_fs(location)
-    return LocalFileSystem(), str(Path(location).absolute())
+    return LocalFileSystem(), str(Path(location).expanduser().absolute())
 
 
 def exists(location: Location) -> bool:

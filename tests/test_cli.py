@@ -103,6 +103,16 @@ def test_a_long_job_that_cannot_fit_is_refused(planted, tmp_path, monkeypatch, n
     assert not (tmp_path / "run").exists()
 
 
+def test_a_label_map_is_not_used_on_other_data_with_the_same_keys(planted, tmp_path):
+    vectors, labels = planted["embedding"].to_numpy(), planted["label"].to_numpy()
+    curation.clean(vectors, tmp_path, labels=labels)
+    (overrides := tmp_path / "overrides.csv").write_text("verdict,a,b\nremove,nobody,\n")
+    with pytest.raises(CurationError, match="no label 'nobody'"):
+        curation.clean(vectors[::-1], tmp_path, labels=labels[::-1].copy(), overrides=overrides)
+    with pytest.raises(CurationError, match="made from other data"):
+        curation.export(tmp_path, "parquet", tmp_path / "export")
+
+
 def test_an_input_is_never_written_over(planted, tmp_path):
     planted.write_parquet(source := tmp_path / "review.parquet")
     with pytest.raises(CurationError, match="is an input"):

@@ -14,6 +14,8 @@ import pytest
 
 import curation
 from curation import config, project
+from curation.run import Run
+from curation.stages import fingerprint
 
 CLEANING = ["ingest", "teacher", "extract", "evolve", "merge", "report"]
 QUICK = {"steps": 12, "image_size": 28}
@@ -118,3 +120,14 @@ def test_init_keeps_faces_out_of_git_and_overwrites_nothing(demo_faces, tmp_path
     assert "check_update = false" in dvc
     with pytest.raises(curation.CurationError, match="already has dvc"):
         curation.init(tmp_path, faces)
+
+
+def test_a_models_stated_preprocessing_is_part_of_its_fingerprint(demo_faces, untrained_model, tmp_path):
+    model = shutil.copy(untrained_model, tmp_path / "face.onnx")
+    settings = config.validate({"sources": [str(demo_faces / "faces")], "teacher": {"model": str(model)}})
+    seen = set()
+    for colour in ("RGB", "BGR "):
+        (tmp_path / "face.yaml").write_text(f"colour: {colour}")
+        fingerprint.run(Run(settings, tmp_path / "out"))
+        seen.add((tmp_path / "out" / "fingerprint" / "teacher.json").read_text())
+    assert len(seen) == 2

@@ -9,7 +9,7 @@ from curation.cleaning.arrays import best_of, dots, group_sums, lengths, pair_co
 from curation.cleaning.calibration import Calibration
 
 EDGE = np.dtype([("a", "i4"), ("b", "i4"), ("prior", "f4")])  # prior: log-odds of one person, before the faces
-LINK = np.dtype([("a", "i4"), ("b", "i4"), ("cosine", "f4"), ("log_odds", "f4"), ("step", "i4")])
+LINK = np.dtype([("a", "i4"), ("b", "i4"), ("cosine", "f4"), ("log_odds", "f4")])
 SMALL = 8  # a group this many times weaker than another barely moves its center
 
 
@@ -75,7 +75,7 @@ def agglomerate(
     root = components(nodes, constraints.must)
     strengths = np.bincount(root[:real], graph.strengths, real)
     grown = replace(graph, sums=group_sums(graph.sums, root[:real], real), strengths=strengths)
-    links = records(LINK, graph.edges["a"], graph.edges["b"], 0, 0, 0)
+    links = records(LINK, graph.edges["a"], graph.edges["b"], 0, 0)
     edges, changed, joins = graph.edges, np.ones(real, bool), [links[:0]]
     while True:
         a, b = root[links["a"]], root[links["b"]]
@@ -85,7 +85,6 @@ def agglomerate(
         links, edges, a, b, code = links[order], edges[order], a[order], b[order], code[order]
         stale = changed[a] | changed[b]
         links["cosine"][stale], links["log_odds"][stale] = _rescore(graph, grown, edges[stale], root[:real])
-        links["step"] = len(joins)
 
         apart = np.sort(root[constraints.cannot], axis=1)
         open_ = np.flatnonzero((links["log_odds"] > min_log_odds) & ~np.isin(code, pair_codes(*apart.T)))

@@ -32,10 +32,11 @@ TYPICAL_CROP_BYTES = 4000
 
 
 class Survey(NamedTuple):
-    records: int  # a guess from the size where they cannot be counted cheaply
+    records: int
     size: int  # in bytes
     kind: Literal["images", "embeddings"]
     dimension: int | None
+    counted: bool = True  # otherwise `records` is a guess from the size
 
 
 def real_path(location: storage.Location) -> str:
@@ -153,13 +154,15 @@ def survey(
     """Roughly how much there is to ingest. Reads no image."""
     settings = settings or IngestSettings()
     records = size = 0
-    dimension = None
+    dimension, counted = None, True
     for source, found in recognise(sources, exclude):
         with reading(source):
             sizes = [max(file.size, 0) for file in found.files(source, settings)]
             if found in (parquet, npy):
                 count, dimension = (parquet.shape if found is parquet else npy.shape)(source, settings)
+            elif found in (folder, lists):
+                count = len(sizes) - (found is lists)
             else:
-                count = len(sizes) - (found is lists) if found in (folder, lists) else sum(sizes) // TYPICAL_CROP_BYTES
+                count, counted = sum(sizes) // TYPICAL_CROP_BYTES, False
         records, size = records + count, size + sum(sizes)
-    return Survey(records, size, "images" if dimension is None else "embeddings", dimension)
+    return Survey(records, size, "images" if dimension is None else "embeddings", dimension, counted)

@@ -3,10 +3,10 @@
 import warnings
 from pathlib import Path
 
-import networkx
 import numpy as np
 from PIL import Image
 
+from curation.cleaning.agglomerate import components
 from curation.data.alignment import align
 from curation.errors import CurationError
 from curation.evaluation.crops import Embed, embed_blocks, read_image
@@ -29,14 +29,6 @@ def _table(folder: Path, kind: str) -> np.ndarray:
             return np.loadtxt(files[0], np.dtype(_COLUMNS[kind]), encoding="utf-8-sig", ndmin=1)
     except (OSError, ValueError, UserWarning) as error:
         raise CurationError(f"Cannot read {files[0]}: {error}") from error
-
-
-def _people(templates: int, genuine: np.ndarray) -> np.ndarray:
-    """The files name no people, but templates that genuine pairs connect are one."""
-    people = np.arange(templates)
-    for component in networkx.connected_components(networkx.Graph(genuine.tolist())):
-        people[list(component)] = min(component)
-    return people
 
 
 def evaluate(embed: Embed, folder: Path) -> Scores:
@@ -72,4 +64,4 @@ def evaluate(embed: Embed, folder: Path) -> Scores:
         np.add.at(sums, owners[rows], features * weights[rows, None])
         start = rows.stop
     same = listed["same"] == 1
-    return score_pairs(sums, pairs, same, _people(len(templates), pairs[same]), nearest=True)
+    return score_pairs(sums, pairs, same, components(len(templates), pairs[same]), nearest=True)

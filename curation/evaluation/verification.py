@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from curation.cleaning.arrays import dots
 from curation.errors import CurationError
 from curation.evaluation.roc import Scores, Tally, groups_of
 
@@ -19,12 +20,6 @@ def unit(embeddings: np.ndarray) -> np.ndarray:
     if not np.isfinite(vectors).all():
         raise CurationError("Cannot score embeddings that are not finite.")
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
-
-
-def cosines(vectors: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The product of each of the P x 2 `pairs` of rows of `vectors`."""
-    blocks = np.array_split(pairs, len(pairs) * vectors.shape[1] // BLOCK_VALUES + 1)
-    return np.concatenate([np.einsum("ij,ij->i", vectors[block[:, 0]], vectors[block[:, 1]]) for block in blocks])
 
 
 def fold_accuracies(scores: np.ndarray, same: np.ndarray, folds: int) -> np.ndarray:
@@ -51,7 +46,8 @@ def score_pairs(
     `people` gives each row's person, for the bootstrap, which otherwise draws pairs. With `folds`, accuracy follows
     LFW's protocol. For `nearest`, see `Tally.scores`.
     """
-    scores = cosines(unit(embeddings), pairs)
+    vectors = unit(embeddings)
+    scores = dots(vectors, pairs[:, 0], vectors, pairs[:, 1])
     accuracy = {}
     if folds and len(pairs) > 1:
         accuracies = fold_accuracies(scores, same, min(folds, len(pairs)))
@@ -95,7 +91,7 @@ def score_identities(embeddings: np.ndarray, labels: np.ndarray) -> Scores:
     vectors, groups = unit(embeddings[rows]), groups_of(people)
     firsts = [np.flatnonzero(people[:-gap] == people[gap:]) for gap in range(1, np.bincount(people).max())]
     genuine = np.concatenate([np.column_stack([first, first + gap]) for gap, first in enumerate(firsts, 1)])
-    tally = Tally(cosines(vectors, genuine), groups[genuine[:, 0]], groups.max() + 1)
+    tally = Tally(dots(vectors, genuine[:, 0], vectors, genuine[:, 1]), groups[genuine[:, 0]], groups.max() + 1)
     step = max(1, BLOCK_VALUES // len(rows))
     for start in range(0, len(rows), step):
         first, second = np.nonzero(np.triu(people[start : start + step, None] != people[start:]))

@@ -10,7 +10,6 @@ from curation import storage
 from curation.errors import CurationError
 from curation.results import IMAGE_HASH, Results
 from curation.schema import Action
-from curation.stages import ingest
 
 MAX_GROUPS = 1000  # a text column with more values than this names images or people, not groups
 MAX_NUMBERS = 12  # a numeric column with more values than this is cut into fifths
@@ -51,7 +50,7 @@ def drop_rates(results: Results, groups: pl.DataFrame | None = None) -> pl.DataF
 def _input_columns(results: Results) -> pl.DataFrame:
     """The `image` hash, and those of the extra columns that ingest carried that can be groups."""
     unfit, tables = set(_OWN), [pl.DataFrame(schema={"image": pl.UInt64})]
-    for location in ingest.manifest(results.run).locations:
+    for location in results.run.manifest("ingest").locations:
         with storage.open_read(location) as file:
             shard = pq.ParquetFile(file)
             if names := [name for name in shard.schema_arrow.names if name not in unfit]:

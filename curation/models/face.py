@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from torch import nn
 from torch.nn import functional
 
-CROP_SIZE = 112  # the side of a standard aligned crop, in pixels
+from curation.data.alignment import CROP_SIZE
 
 
 @dataclass(frozen=True)

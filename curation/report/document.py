@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from curation import schema, storage
+from curation.cleaning.override_file import COLUMNS
 from curation.data.shards import Manifest
 from curation.report.cards import Card, label_card, make_card
 from curation.report.overview import overview
@@ -44,9 +45,7 @@ def render(results: Results, images: Manifest | None, earlier: Sequence[dict[str
         | {"cards": [_as_data(card, faces) for card in cards[name]]}
         for name, (title, about) in GALLERIES.items()
     ]
-    columns = list(
-        dict.fromkeys(["verdict", "a", "b", "source_a", "source_b", *(name for row in earlier for name in row)])
-    )
+    columns = list(dict.fromkeys([*COLUMNS, *(name for row in earlier for name in row)]))
     data = {
         schema.VERSION_KEY: schema.FORMAT_VERSION,
         "galleries": galleries,

@@ -11,7 +11,7 @@ from curation import project, schema, storage
 from curation.data import demo_faces, noise
 from curation.errors import CurationError
 from curation.progress import progress
-from curation.stages.run import Run
+from curation.run import Run
 
 IMAGES_PER_PERSON = (12, 28)
 STRANGERS_PER_PERSON = 3

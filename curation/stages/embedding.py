@@ -9,10 +9,11 @@ import numpy as np
 
 from curation import schema, spread, storage
 from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
+from curation.models import locating
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
+from curation.run import Run
 from curation.stages import fingerprint
-from curation.stages.run import Run
 
 if TYPE_CHECKING:
     from curation.models.face import FaceModel
@@ -35,10 +36,8 @@ class _ShardEmbedder:
 
 def embed(run: Run, images: Manifest, model: Path) -> Manifest:
     """The embeddings of the images. Shards that are already in the store are not computed again."""
-    from curation.models import loading
-
     settings, runtime = run.config.extract, run.config.runtime
-    key = storage.digest(loading.digest(model), asdict(settings), fingerprint.code("extract"))
+    key = storage.digest(locating.digest(model), asdict(settings), fingerprint.code("extract"))
     shards = tuple(
         Shard(f"embeddings/{key}/{storage.digest(shard.name)}.parquet", shard.rows) for shard in images.shards
     )
@@ -49,6 +48,8 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
         if not storage.exists(target)
     }
     if missing:
+        from curation.models import loading
+
         total, ways = sum(missing.values()), set()
         worker = partial(_ShardEmbedder, loading.load(model), settings, runtime.device)
         with progress("Embedding", total) as advance:

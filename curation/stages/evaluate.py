@@ -12,8 +12,8 @@ from curation.config import Config
 from curation.evaluation import benchmarks, verification
 from curation.evaluation.roc import Scores
 from curation.progress import console
+from curation.run import Run
 from curation.stages import ingest, retrain
-from curation.stages.run import Run
 
 if TYPE_CHECKING:
     from curation.models.embedder import Embedder

@@ -4,8 +4,8 @@ from functools import partial
 
 from curation import schema, spread
 from curation.cleaning.cleaner import gather_evidence
+from curation.run import Run
 from curation.stages import embedding, extract, labels, teacher
-from curation.stages.run import Run
 
 IMAGES = "images.parquet"
 

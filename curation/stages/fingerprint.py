@@ -5,21 +5,23 @@ from pathlib import Path
 
 from curation import schema, storage
 from curation.data import sources
-from curation.stages.run import Run
+from curation.models import locating
+from curation.run import Run
 
 PACKAGE = Path(__file__).parents[1]
 
 # The code that decides each stage's result, beside the stage's own module.
-_TRAINING = ("models", "heads", "training", "stages/train.py", "stages/labels.py")
+_TRAINING = ("models", "heads", "training", "data/images.py", "stages/train.py", "stages/labels.py")
+_EMBEDDING = ("models", "data/images.py", "data/shards.py", "stages/embedding.py")
 CODE = {
     "ingest": ("data",),
-    "teacher": (*_TRAINING, "cleaning", "stages/self_training.py"),
-    "extract": ("models", "data/images.py", "stages/embedding.py"),
-    "evolve": ("cleaning", "heads", "training"),
+    "teacher": (*_TRAINING, *_EMBEDDING, "cleaning", "stages/self_training.py"),
+    "extract": _EMBEDDING,
+    "evolve": (*_TRAINING, *_EMBEDDING, "cleaning"),
     "merge": ("cleaning",),
     "report": ("report", "inspection", "results.py", "cleaning/override_file.py"),
     "retrain": _TRAINING,
-    "evaluate": ("models", "evaluation"),
+    "evaluate": ("models", "evaluation", "data/images.py", "data/alignment.py", "cleaning/arrays.py"),
 }
 
 
@@ -30,12 +32,14 @@ def code(stage: str) -> str:
 
 
 def _files(names: Iterable[str | None]) -> list[tuple[str, int, int]]:
-    """The name, size and time of each local file under the names. A model on the hub is known by its name alone."""
+    """The name, size and time of the local files under the names, and of their companions. The hub is not asked."""
     found = []
     for root in (Path(name).expanduser() for name in names if name):
-        for file in (root, *sorted(root.rglob("*"))):
+        for file in locating.files(root) if root.is_file() else sorted(root.rglob("*")):
             if file.is_file():
-                found.append((file.relative_to(root).as_posix(), (status := file.stat()).st_size, status.st_mtime_ns))
+                found.append(
+                    (file.relative_to(root.parent).as_posix(), (status := file.stat()).st_size, status.st_mtime_ns)
+                )
     return found
 
 

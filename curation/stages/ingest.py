@@ -5,7 +5,6 @@ from dataclasses import asdict
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from curation import schema, spread, storage
 from curation.data import repeats, sources
@@ -17,8 +16,9 @@ from curation.data.screening import NeedsDetector
 from curation.data.sharding import Receipt, Sharder, read_rejects
 from curation.data.shards import Manifest
 from curation.errors import CurationError
+from curation.models.locating import locate
 from curation.progress import console, progress
-from curation.stages.run import Run
+from curation.run import MANIFEST_FILE, Run
 
 REVISION = 3  # raise it when the same input would give other shards
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
@@ -28,12 +28,12 @@ def run(run: Run) -> None:
     built, rejected, tallies = _ingest(run)
     schema.write_table(run.folder("ingest") / "rejects.parquet", rejected)
     schema.write_json(run.folder("ingest") / "counts.json", {"sources": tallies})
-    built.save(run.folder("ingest") / "manifest.json")
+    built.save(run.folder("ingest") / MANIFEST_FILE)
 
 
 def manifest(run: Run) -> Manifest:
     """The accepted records. Shards that are gone from the store are made again."""
-    saved = Manifest.load(run.folder("ingest") / "manifest.json", run.store)
+    saved = run.manifest("ingest")
     if not saved.is_whole():
         console.print(f"Shards are gone from {run.store}: reading the sources again.")
         _ingest(run)
@@ -58,8 +58,7 @@ def columns(accepted: Manifest) -> pa.Table:
     """`source`, `key`, `label` and the extra columns: null where a source lacks one, text where types differ."""
     tables = []
     for location in accepted.locations:
-        with storage.open_read(location) as file:
-            names = pq.read_schema(file).names
+        names = schema.column_names(location)
         tables.append(
             schema.read_table(location, [name for name in names if name not in ("image", "embedding", "norm")])
         )
@@ -128,8 +127,6 @@ def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, d
 
 
 def _detector(run: Run, source: Source, photo: str) -> bytes:
-    from curation.models.loading import locate  # imports torch
-
     spec = run.config.ingest.detector
     try:
         model = locate(spec).read_bytes()

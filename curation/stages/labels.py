@@ -18,13 +18,14 @@ def original(manifest: Manifest) -> np.ndarray:
 
 def cleaned(manifest: Manifest, label_map: Path) -> np.ndarray:
     """The labels of a label map, which must have one row for each image."""
-    rows = pl.DataFrame(manifest.read(["source", "key"]))
-    mapped = pl.DataFrame(schema.read_table(label_map, ["source", "key", "label"]))
+    rows = pl.DataFrame(manifest.read(["source", "key", "label"])).rename({"label": "given"})
+    stated = [name for name in ["original_label"] if name in schema.column_names(label_map)]
+    mapped = pl.DataFrame(schema.read_table(label_map, ["source", "key", "label", *stated]))
     if not mapped["label"].dtype.is_integer():
         raise CurationError(f"{label_map}: the column `label` must hold integers, not {mapped['label'].dtype}.")
     # With one source on each side the keys are enough, so the folder may have been renamed since it was cleaned.
     identifier = ["key"] if rows["source"].n_unique() == mapped["source"].n_unique() == 1 else ["source", "key"]
-    mapped = mapped.select(*identifier, pl.col("label").cast(pl.Int64).fill_null(-1))
+    mapped = mapped.select(*identifier, *stated, pl.col("label").cast(pl.Int64).fill_null(-1))
     joined = rows.join(mapped, on=identifier, how="left", maintain_order="left")
     if (missing := joined.filter(pl.col("label").is_null())).height:
         raise CurationError(
@@ -34,6 +35,12 @@ def cleaned(manifest: Manifest, label_map: Path) -> np.ndarray:
     if joined.height > rows.height:
         repeated = joined.filter(pl.struct(identifier).is_duplicated())["key"][0]
         raise CurationError(f"{label_map} has more than one row for {repeated}.")
+    # Keys are often row numbers, which another set has too.
+    if stated and (other := joined.filter(pl.col("original_label").cast(pl.String) != pl.col("given"))).height:
+        raise CurationError(
+            f"{label_map} was made from other data: it has {other['key'][0]} under {other['original_label'][0]}, "
+            f"and {other['source'][0]} has it under {other['given'][0]}. Clean these sources again."
+        )
     return joined["label"].to_numpy().copy()
 
 

@@ -25,8 +25,8 @@ from curation.inspection.leakage import MIN_MARGIN, agreement, best_matches
 from curation.inspection.wording import plural
 from curation.models.hardware import choose_device
 from curation.results import Results
+from curation.run import Run
 from curation.stages import embedding, extract, ingest, labels, teacher
-from curation.stages.run import Run
 
 
 def find(run: Run, benchmark: str, images: str | None = None, min_margin: float = MIN_MARGIN) -> pl.DataFrame:

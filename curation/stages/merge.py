@@ -9,8 +9,8 @@ from curation.cleaning.outcome import Outcome
 from curation.cleaning.override_file import read_overrides
 from curation.cleaning.review import review
 from curation.cleaning.summary import summarise
+from curation.run import Run
 from curation.stages import evolve, ingest
-from curation.stages.run import Run
 
 PIECE_ROWS = 1 << 19
 

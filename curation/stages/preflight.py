@@ -1,11 +1,14 @@
 """Before a long job: what it will take, and whether that is there."""
 
 import shutil
+import sys
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import psutil
 
@@ -14,7 +17,7 @@ from curation.config import absolute
 from curation.data import sources
 from curation.errors import CurationError
 from curation.progress import console
-from curation.stages.run import Run
+from curation.run import Run
 
 if TYPE_CHECKING:
     from curation.models.face import FaceModel
@@ -24,6 +27,10 @@ USUAL_DIMENSION, USUAL_IMAGES_PER_LABEL = 512, 100
 # Measured on sets of 100 images a label; see docs/benchmarks.md.
 BASE_BYTES, BYTES_PER_IMAGE, CORE_SECONDS_PER_IMAGE = 1 << 30, 450, 1e-4
 TABLE_BYTES_PER_IMAGE = 150  # on disk: the label map, the evidence and the keys
+MAX_CROP_BYTES = 16_000  # a larger file is a photo, and what is stored is its aligned crop
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+Work = Literal["Cleaning", "Embedding", "Training on"]
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,8 @@ class Estimate:
     def __str__(self) -> str:
         duration = f"{self.seconds / 3600:,.1f} hours" if self.seconds > 5400 else f"{self.seconds / 60:.1f} minutes"
         return (
-            f"Cleaning about {self.records:,} images takes roughly {_gib(self.store_bytes)} in the store, "
-            f"{_gib(self.output_bytes)} in the output folder, {_gib(self.memory_bytes)} of memory, "
-            f"and {duration} on this machine."
+            f"{_gib(self.store_bytes)} in the store, {_gib(self.output_bytes)} in the output folder, "
+            f"{_gib(self.memory_bytes)} of memory, and {duration} on this machine"
         )
 
 
@@ -61,35 +67,40 @@ def _seconds_per_pass(run: Run, model: "FaceModel") -> float:
     return (time.perf_counter() - start) / embed.batch_images
 
 
-def _teacher(run: Run, images: int) -> tuple[int, float]:
-    """The length of its embeddings, and the seconds to train it, if it is not given, and to run it."""
+def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
+    """The length of its embeddings, how often all images are embedded, and the seconds for that and for training."""
     from curation.models import hardware, loading
     from curation.stages.train import starting_model
     from curation.training.plan import plan_for, with_backbone
 
-    settings, passes = run.config.teacher, float(images * (1 + run.config.extract.mirror))
-    if settings.model:
-        model = loading.load(settings.model)
-    else:
-        gpu = hardware.choose_device(run.config.runtime.device).type == "cuda"
-        plan = plan_for(with_backbone(settings, images, gpu), images, max(2, images // USUAL_IMAGES_PER_LABEL))
-        model = starting_model(plan.settings)[0]
-        rounds = settings.rounds if run.config.evolve.method == "esl" else 1
-        passes = rounds * (passes + 4 * plan.steps * plan.batch_size)  # a training step costs about four passes
-    return model.dimension, passes * _seconds_per_pass(run, model)
+    config, passes = run.config, images * (1 + run.config.extract.mirror)
+    if config.teacher.model and work != "Training on":
+        model = loading.load(config.teacher.model)
+        return model.dimension, 1, passes * _seconds_per_pass(run, model)
+    settings = config.retrain if work == "Training on" else config.teacher
+    gpu = hardware.choose_device(config.runtime.device).type == "cuda"
+    plan = plan_for(with_backbone(settings, images, gpu), images, max(2, images // USUAL_IMAGES_PER_LABEL))
+    model = starting_model(plan.settings)[0]
+    rounds = 0 if work == "Training on" else config.teacher.rounds if config.evolve.method == "esl" else 1
+    passes = rounds * passes + max(1, rounds) * 4 * plan.steps * plan.batch_size  # a step costs about four passes
+    return model.dimension, rounds, passes * _seconds_per_pass(run, model)
 
 
-def _estimate(run: Run, survey: sources.Survey) -> Estimate:
-    images = max(2, survey.records)
-    dimension, seconds = (survey.dimension, 0.0) if survey.dimension else _teacher(run, images)
+def _estimate(run: Run, work: Work, found: sources.Survey) -> Estimate:
+    images = max(2, found.records)
+    dimension, rounds, seconds = (found.dimension, 1, 0.0) if found.dimension else _network(run, work, images)
     matrix = 2 * images * dimension
-    return Estimate(
-        records=survey.records,
-        store_bytes=matrix + (survey.size if survey.kind == "images" else 0),
-        output_bytes=2 * matrix + TABLE_BYTES_PER_IMAGE * images,
-        memory_bytes=BASE_BYTES + BYTES_PER_IMAGE * images,
-        seconds=seconds + CORE_SECONDS_PER_IMAGE * images * max(0.5, dimension / USUAL_DIMENSION),
-    )
+    store = rounds * matrix + (min(found.size, MAX_CROP_BYTES * images) if found.kind == "images" else 0)
+    if work != "Cleaning":
+        return Estimate(found.records, store, rounds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 3 * images, seconds)
+    seconds += CORE_SECONDS_PER_IMAGE * images * max(0.5, dimension / USUAL_DIMENSION)
+    output = 2 * matrix + TABLE_BYTES_PER_IMAGE * images
+    return Estimate(found.records, store, output, BASE_BYTES + BYTES_PER_IMAGE * images, seconds)
+
+
+def _memory() -> int:
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
+    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else sys.maxsize)
 
 
 def _existing(folder: Path) -> Path:
@@ -97,7 +108,7 @@ def _existing(folder: Path) -> Path:
 
 
 def _refuse_what_cannot_fit(run: Run, needs: Estimate) -> None:
-    if needs.memory_bytes > (memory := psutil.virtual_memory().total):
+    if needs.memory_bytes > (memory := _memory()):
         raise CurationError(f"The job needs about {_gib(needs.memory_bytes)} of memory, and there is {_gib(memory)}.")
     wanted = [(_existing(run.out), needs.output_bytes)]
     if "://" not in run.store:  # what an earlier attempt stored is not written again
@@ -128,17 +139,26 @@ def check_machines(run: Run) -> None:
         choose_device("cuda")
 
 
-def _survey(run: Run) -> sources.Survey:
+def survey(run: Run) -> sources.Survey:
     return sources.survey(run.config.sources, (run.out, run.store), run.config.ingest)
 
 
-def announce(run: Run, survey: sources.Survey | None = None) -> Estimate:
-    """Print the estimate for cleaning, and refuse what cannot fit."""
-    console.print(str(needs := _estimate(run, survey or _survey(run))))
-    _refuse_what_cannot_fit(run, needs)
+def announce(run: Run, work: Work, found: sources.Survey) -> Estimate:
+    """Print the estimate, and refuse what cannot fit. Nothing is refused on a guess."""
+    needs = _estimate(run, work, found)
+    guess = "" if found.counted else ", going by the size of the files,"
+    console.print(f"{work} {found.records:,} images{guess} takes roughly {needs}.")
+    if found.counted:
+        _refuse_what_cannot_fit(run, needs)
     return needs
 
 
-def announce_if_long(run: Run) -> None:
-    if (survey := _survey(run)).records >= LONG_RECORDS:
-        announce(run, survey)
+@contextmanager
+def around_ingest(run: Run, work: Work) -> Iterator[None]:
+    """Check a long job before its sources are read, and again after if only that could count them."""
+    check_machines(run)
+    if (found := survey(run)).records >= LONG_RECORDS:
+        announce(run, work, found)
+    yield
+    if not found.counted and (records := run.manifest("ingest").rows) >= LONG_RECORDS:
+        announce(run, work, found._replace(records=records, counted=True))

@@ -4,8 +4,8 @@ from curation import storage
 from curation.cleaning.override_file import read_rows
 from curation.report.document import render
 from curation.results import Results
+from curation.run import Run
 from curation.stages import ingest
-from curation.stages.run import Run
 
 
 def run(run: Run) -> None:

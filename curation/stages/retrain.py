@@ -8,8 +8,8 @@ import pyarrow as pa
 from curation import schema, storage
 from curation.data.shards import Manifest
 from curation.progress import console
+from curation.run import Run
 from curation.stages import ingest, labels, train
-from curation.stages.run import Run
 
 HELD_OUT_SHARE = 0.1
 HELD_OUT_PEOPLE = (4, 1000)  # the fewest that can be scored, and the most that are worth losing

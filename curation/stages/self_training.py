@@ -19,8 +19,8 @@ from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.shards import Manifest
 from curation.models.hardware import choose_device
 from curation.progress import console
+from curation.run import Run
 from curation.stages import embedding, train
-from curation.stages.run import Run
 
 UNSEEN_SHARE, MAX_UNSEEN = 0.1, 500_000
 MAX_SCORED = 20_000

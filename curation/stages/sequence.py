@@ -7,7 +7,8 @@ from contextlib import nullcontext
 
 from curation import cluster
 from curation.config import Config
-from curation.stages.run import Run
+from curation.run import Run
+from curation.stages import preflight
 
 CLEANING = ("ingest", "teacher", "extract", "evolve", "merge", "report")
 ALL = ("fingerprint", *CLEANING, "retrain", "evaluate")
@@ -21,9 +22,10 @@ def limit_threads(config: Config) -> None:
             os.environ["OMP_NUM_THREADS"] = str(cpus)
 
 
-def run_stages(run: Run, *names: str) -> None:
+def run_stages(run: Run, *names: str, work: preflight.Work = "Cleaning") -> None:
     """Each is imported only now, so that a stage that does not use PyTorch does not wait for it."""
     limit_threads(run.config)
     with cluster.held(run.config.runtime) if len(names) > 1 else nullcontext():
         for name in names:
-            importlib.import_module(f"curation.stages.{name}").run(run)
+            with preflight.around_ingest(run, work) if name == "ingest" else nullcontext():
+                importlib.import_module(f"curation.stages.{name}").run(run)

@@ -9,17 +9,16 @@ import pyarrow as pa
 
 from curation import schema
 from curation.data.shards import Manifest
+from curation.models import locating
 from curation.progress import console
+from curation.run import Run
 from curation.stages import ingest
-from curation.stages.run import Run
 
 DESCRIPTION, UNSEEN = "teacher.json", "unseen.parquet"
 
 
 def model_file(run: Run) -> Path:
-    from curation.models import loading
-
-    return loading.locate(run.config.teacher.model or run.folder("teacher") / "model.onnx")
+    return locating.locate(run.config.teacher.model or run.folder("teacher") / "model.onnx")
 
 
 def is_trained(run: Run) -> bool:
@@ -57,5 +56,5 @@ def run(run: Run) -> None:
 
         description = {"origin": "given"} if given_model else _train(run, manifest)
         model = loading.load(path := model_file(run))
-        description |= {"digest": loading.digest(path), "dimension": model.dimension, **asdict(model.preprocessing)}
+        description |= {"digest": locating.digest(path), "dimension": model.dimension, **asdict(model.preprocessing)}
     schema.write_json(run.folder("teacher") / DESCRIPTION, description)

@@ -13,10 +13,10 @@ from curation import cluster, storage
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.heads.team import Team
-from curation.models import backbones, hardware, loading
+from curation.models import backbones, hardware, loading, locating
 from curation.models.face import FaceModel
 from curation.progress import console, progress
-from curation.stages.run import Run
+from curation.run import Run
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
@@ -75,11 +75,11 @@ def fit(
 def starting_model(settings: TrainSettings) -> tuple[FaceModel, str]:
     """The model, and a name that differs whenever it does."""
     if settings.start_from:
-        path = loading.locate(settings.start_from)
+        path = locating.locate(settings.start_from)
         model = loading.load(path)
         if not list(model.parameters()):
             raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
-        return model.requires_grad_(), f"{path.name} ({loading.digest(path)})"
+        return model.requires_grad_(), f"{path.name} ({locating.digest(path)})"
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
         return backbones.build(settings.backbone, settings.image_size, settings.dimension), settings.backbone

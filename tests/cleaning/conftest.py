@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from curation.config import validate
+from curation.run import Run
 from curation.stages import evolve, extract, ingest, merge, teacher
-from curation.stages.run import Run
 
 
 class World:

@@ -7,8 +7,8 @@ from PIL import Image
 
 from curation.config import validate
 from curation.data.shards import with_lists
+from curation.run import Run
 from curation.stages import ingest
-from curation.stages.run import Run
 
 
 def _picture(seed, size=(112, 112), format="JPEG"):

@@ -13,10 +13,10 @@ from curation.data.formats import recordio, webdataset
 from curation.data.shards import with_lists
 from curation.data.sources import recognise
 from curation.errors import CurationError
+from curation.run import Run
 from curation.stages import export as stage
 from curation.stages import extract, ingest
 from curation.stages.export import FORMATS, export
-from curation.stages.run import Run
 from curation.stages.sequence import run_stages
 
 LABELS = [8, 3, None, 3, 8, 5] * 2

@@ -157,4 +157,4 @@ def test_oversized_images_are_rejected(folder, plant, read):
 
 
 def test_survey_counts_without_reading(folder, faces):
-    assert survey([str(folder)]) == (12, sum(len(image) for _, _, image in faces), "images", None)
+    assert survey([str(folder)]) == (12, sum(len(image) for _, _, image in faces), "images", None, True)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from curation.errors import CurationError
-from curation.models import backbones, export, loading
+from curation.models import backbones, export, loading, locating
 
 DEPTHS = (2, 1, 1, 1)
 SIZE = 16
@@ -128,15 +128,15 @@ def test_a_damaged_file_is_named(name, content, tmp_path):
 
 def test_a_folder_must_leave_no_doubt(tmp_path):
     with pytest.raises(CurationError, match="no model at"):
-        loading.locate(tmp_path / "absent")
+        locating.locate(tmp_path / "absent")
     with pytest.raises(CurationError, match="holds no model"):
-        loading.locate(tmp_path)
+        locating.locate(tmp_path)
     for name in ("det_10g.onnx", "w600k_r50.onnx"):
         (tmp_path / name).touch()
     with pytest.raises(CurationError, match=r"det_10g\.onnx, w600k_r50\.onnx"):
-        loading.locate(tmp_path)
+        locating.locate(tmp_path)
     with pytest.raises(CurationError, match="hf://owner/name/file"):
-        loading.locate("hf://owner/name")
+        locating.locate("hf://owner/name")
 
 
 def test_a_model_comes_from_the_hub_with_its_companions_and_no_telemetry(tmp_path):
@@ -161,8 +161,8 @@ def test_a_model_comes_from_the_hub_with_its_companions_and_no_telemetry(tmp_pat
             self.wfile.write(served.get(self.path, b""))
 
     script = """
-from curation.models import loading
-print(*(path.name for path in loading.files(loading.locate("hf://me/faces/v1/face.onnx"))))
+from curation.models import loading, locating
+print(*(path.name for path in locating.files(locating.locate("hf://me/faces/v1/face.onnx"))))
 print(loading.load("hf://me/faces/v1/face.onnx").dimension)
 loading.load("hf://me/faces/absent.onnx")
 """

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from PIL import Image
 
 from curation.errors import CurationError
-from curation.models import export, loading, onnx_runtime
+from curation.models import export, loading, locating, onnx_runtime
 from curation.models.embedder import Embedder
 from curation.models.face import Preprocessing
 from curation.models.settings import ExtractSettings
@@ -127,7 +127,7 @@ def test_an_unclear_range_must_be_stated(tmp_path):
         loading.load(path)
     (tmp_path / "face.yaml").write_text("\ufeffMean: 0\r\nscale: 255\r\ncolour: bgr\r\n", encoding="utf-8")
     assert loading.load(path).preprocessing == Preprocessing(112, "BGR", 0, 255)
-    assert loading.files(path) == [path, tmp_path / "face.yaml"]
+    assert locating.files(path) == [path, tmp_path / "face.yaml"]
 
 
 @pytest.mark.parametrize("shape", ["N,112,112,3", "N,1,112,112", "N,3,112,96", "1,3,640,640", "N,128"])
