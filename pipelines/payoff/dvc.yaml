@@ -11,16 +11,15 @@ stages:
   train:
     matrix:
       seed: ${seeds}
-      arm: [true-labels, noisy-labels, shared-teacher, own-teacher, partial-fc-filter, arcface, subcenter, skh,
-            esl-loss, esl-loss-merge, esl-loss-merge-produce, esl]
+      arm: ${run}
     cmd: python study.py train ${item.seed} ${item.arm}
-    deps: [study.py, "outputs/${item.seed}/faces"]
+    deps: [study.py, ../../curation, "outputs/${item.seed}/faces"]
     params: [training, "arms.${item.arm}"]
     outs: ["outputs/scores/${item.arm}.${item.seed}.json"]
 
   tabulate:
     cmd: python study.py tabulate
     deps: [study.py, outputs/scores]
-    params: [seeds, arms]
+    params: [seeds, run]
     outs: [outputs/table.md]
     metrics: [outputs/payoff.json]

@@ -1,4 +1,6 @@
 seeds: [0, 1, 2]  # each fixes the noise, the starting weights and the order of the images, for every arm
+run: [true-labels, noisy-labels, shared-teacher, own-teacher, partial-fc-filter, arcface, subcenter, skh,
+      esl-loss, esl-loss-merge, esl-loss-merge-produce, esl]  # of the arms below; the first two are needed
 
 faces:
   noise: {flip: 0.25, outlier: 0.1, shared: 0.2, split: 0.4, junk: 0.03}

@@ -77,7 +77,7 @@ def tabulate() -> None:
     """Means over seeds. Every run is resampled by the same draws of test people, so differences are paired."""
     runs = {
         arm: [schema.read_json(OUT / "scores" / f"{arm}.{seed}.json") for seed in PARAMS["seeds"]]
-        for arm in PARAMS["arms"]
+        for arm in PARAMS["run"]
     }
     tar = {arm: np.mean([[run[METRIC], *run["replicates"]] for run in seeds], axis=0) for arm, seeds in runs.items()}
     lines = ["| Arm | Label error | TAR at FAR 1e-3 | By seed | Gap closed |", "|---|---|---|---|---|"]

@@ -66,7 +66,7 @@ def test_pairs_are_two_images_of_one_label():
 
 
 def test_augmentations_come_at_the_papers_rates(patterns):
-    image = Image.open(io.BytesIO(patterns[0][0]))
+    image = Image.open(io.BytesIO(patterns[0][0])).resize((56, 56), Image.Resampling.NEAREST)
     plain = (image.tobytes(), image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).tobytes())
     results = {
         kind: [augment.augment(image, kind, np.random.default_rng(seed)) for seed in range(3000)]
