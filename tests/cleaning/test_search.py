@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from curation.cleaning import search
+from curation.cleaning.cleaner import clean
 from curation.cleaning.search import Search
+from curation.evaluation.cleaning import label_error
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -20,3 +23,13 @@ def test_approximate_search_finds_true_matches(world, targets, recall):
     queries = centers[rows] + 0.8 * world.directions(500)[:, :100]
     found = Search("approximate", torch.device("cpu")).nearest(queries, rows, centers, np.arange(targets), 4)
     assert (found == rows[:, None]).any(1).mean() >= recall
+
+
+@pytest.mark.gpu
+def test_half_precision_search_on_a_gpu_finds_misfiled_images(world, monkeypatch):
+    monkeypatch.setattr(search, "HALF_PRECISION_PAIRS", 0)
+    vectors, person = world.crowd(300)
+    label = np.where(np.arange(len(person)) % 5, person, world.rng.permutation(person))
+    torch.cuda.reset_peak_memory_stats()
+    assert label_error(clean(vectors, label).label, person) < 0.01
+    assert torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()

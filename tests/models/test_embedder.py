@@ -58,6 +58,13 @@ def test_real_faces_match_float32_whatever_their_batch_mates(device, shared, lfw
     assert cosine(embedder(others), features[:1]) > 0.97
 
 
+@pytest.mark.gpu
+def test_a_compiled_backbone_gives_the_same_features(pixels, unsettle):
+    model, crops = unsettle(backbones.build("ir18", 32)), encode(pixels[:, :, :32, :32])
+    eager, compiled = (Embedder(model, ExtractSettings(compile=choice), "cuda")(crops) for choice in (False, True))
+    assert cosine(eager, compiled) > 0.999
+
+
 def test_a_crop_is_padded_and_never_stretched():
     crop = np.asarray(square_crop(Image.new("RGB", (96, 112), "white"), 56))
     assert crop.shape == (56, 56, 3)

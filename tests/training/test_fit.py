@@ -29,7 +29,7 @@ ESL = replace(TINY, head="esl", sample_rate=0.8, esl=EslSettings(produce_sigmas=
 @pytest.fixture
 def train(tmp_path, write_shards, patterns):
     def train(settings, name="run", labels=None, **runtime):
-        run = Run(Config(runtime=RuntimeSettings(device="cpu", **runtime)), tmp_path / name)
+        run = Run(Config(runtime=RuntimeSettings(**{"device": "cpu", **runtime})), tmp_path / name)
         labels = patterns[1] * 10 if labels is None else labels
         fit(run, settings, write_shards(run.store, patterns[0]), labels, run.folder("model"), "label_map.parquet")
         return run.folder("model")
@@ -50,9 +50,18 @@ def interrupt(train, settings, step, monkeypatch):
         train(settings)
 
 
-def test_the_files_describe_the_run_and_the_model_is_the_trained_one(train, patterns, write_shards, tmp_path):
+ON_GPU = [
+    pytest.param("cuda", {"precision": "auto", "compile": compiled}, marks=pytest.mark.gpu)
+    for compiled in (False, True)
+]
+
+
+@pytest.mark.parametrize(("device", "changes"), [("cpu", {}), *ON_GPU])
+def test_the_files_describe_the_run_and_the_model_is_the_trained_one(
+    device, changes, train, patterns, write_shards, tmp_path
+):
     labels = np.concatenate([[-1, 99], patterns[1][2:] * 10])
-    out = train(replace(TINY, steps=30), labels=labels)
+    out = train(replace(TINY, steps=30, **changes), labels=labels, device=device)
     summary, state = schema.read_json(out / "training.json"), Checkpoint.load(out / CHECKPOINT_FILE)
     assert [summary[name] for name in ("images", "images_left_out", "labels", "steps")] == [70, 2, 6, 30]
     assert summary["label_map"] == state.origin["label_map"] == "label_map.parquet"
