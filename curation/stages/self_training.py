@@ -1,10 +1,11 @@
-"""A teacher with no pretrained model: train on the noisy labels, clean them, and train again while that helps.
+"""A teacher with no pretrained model: train on the noisy labels, clean them, and train on while that helps.
 
 A teacher memorises its labels, so some images are kept from every round. They alone say how good a teacher is.
 """
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,11 @@ from curation.models.hardware import choose_device
 from curation.progress import console
 from curation.run import Run
 from curation.stages import embedding, train
+from curation.training.settings import TeacherSettings
 
 UNSEEN_SHARE, MAX_UNSEEN = 0.1, 500_000
 MAX_SCORED = 20_000
-DRAFT_PURITY = 0.8  # a doubtful image is left out of the next round, whose teacher then judges it with fresh eyes
+DRAFT_PURITY = 0.7  # a doubtful image is left out of the next round, so that its label is not learnt any better
 MIN_GAIN = 0.02  # of the agreement, relative: less is chance, or not worth a round
 
 
@@ -46,26 +48,35 @@ def agreement(vectors: np.ndarray, given: np.ndarray, unseen: np.ndarray, search
     return float((search.nearest(vectors, rows, centers, labels, 1)[:, 0] == given[rows]).mean())
 
 
+def _recipe(settings: TeacherSettings, number: int) -> TeacherSettings:
+    """How to train one round's teacher. `rounds` plays no part, so a run with more finds these in the store."""
+    if settings.augment == "auto" and settings.head != "url":
+        settings = replace(settings, augment="strong")  # a wrong label is then much harder to learn by heart
+    if number > 1:  # the labels are cleaned, and the network is trained already
+        settings = replace(settings, head="plain", margin_warmup_share=0.0, seed=settings.seed + number - 1)
+    return replace(settings, rounds=1)
+
+
 def train_teachers(run: Run, manifest: Manifest, given: np.ndarray, unseen: np.ndarray, out: Path) -> dict[str, Any]:
     """Write the best teacher to `out`, and return what each round came to. Every round cleans the labels as given."""
     settings, runtime = run.config.teacher, run.config.runtime
-    recipe = replace(settings, rounds=1)  # so that asking for more rounds finds the earlier ones in the store
     search = Search("auto", choose_device(runtime.device))
-    label = best = np.where(unseen, -1, given)
+    label, job = np.where(unseen, -1, given), None
     rounds: list[dict[str, Any]] = []
     kept, score = 1, -1.0
     out.mkdir(parents=True, exist_ok=True)
     with cluster.held(runtime), tempfile.TemporaryDirectory(dir=out) as folder:
         scratch = Path(folder)
         for number in range(1, settings.rounds + 1):
-            train.fit(run, recipe, manifest, label, scratch)
+            fit = partial(train.fit, run, _recipe(settings, number), manifest, label, after=job)
+            job = fit(scratch)
             vectors, norm = embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), scratch)
             found = agreement(vectors, given, unseen, search)
             rounds.append({"round": number, "images": int((label >= 0).sum()), "agreement": found})
             console.print(f"Teacher {number} puts {found:.1%} of the images that it has not seen under their label.")
             gain = found > score * (1 + MIN_GAIN)
             if found > score:
-                best, kept, score = label, number, found
+                best, kept, score = fit, number, found
             if not gain or number == settings.rounds:
                 break
             evidence = gather_evidence(
@@ -76,5 +87,5 @@ def train_teachers(run: Run, manifest: Manifest, given: np.ndarray, unseen: np.n
             label = np.where(unseen, -1, draft)
             if (np.bincount(label[label >= 0]) >= settings.min_images).sum() < 2:
                 break
-        train.fit(run, recipe, manifest, best, out)  # finished, and in the store
+        best(out)  # finished, and in the store
     return {"unseen_images": int(unseen.sum()), "kept_round": kept, "rounds": rounds}

@@ -28,9 +28,18 @@ MANY_GPU_IMAGES = 100_000  # a set this large is worth Ray's start-up, to use al
 
 
 def fit(
-    run: Run, settings: TrainSettings, manifest: Manifest, labels: np.ndarray, out: Path, label_map: str | None = None
-) -> None:
-    """`labels` has an integer for each row of the manifest, or -1 to leave it out. `label_map` names their source."""
+    run: Run,
+    settings: TrainSettings,
+    manifest: Manifest,
+    labels: np.ndarray,
+    out: Path,
+    label_map: str | None = None,
+    after: Job | None = None,
+) -> Job:
+    """`labels` has an integer for each row of the manifest, or -1 to leave it out. `label_map` names their source.
+
+    With `after`, a finished job, its network is trained on, under a new head.
+    """
     if manifest.kind != "images":
         raise CurationError("Training needs images, and the input holds only embeddings.")
     if labels.shape != (manifest.rows,):
@@ -41,8 +50,12 @@ def fit(
     with ExitStack() as stack:
         gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else torch.cuda.device_count()
         gpus = 0 if runtime.device == "cpu" else gpus
-        plan = make_plan(with_backbone(settings, images, gpus > 0), labels)
+        backbone = after.plan.settings.backbone if after else settings.backbone
+        plan = make_plan(with_backbone(replace(settings, backbone=backbone), images, gpus > 0), labels)
         model, network = starting_model(plan.settings)
+        if after:
+            model.load_state_dict(after.model.state_dict())
+            network += f" (after {Path(after.checkpoint).parent.name})"
         # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
         recipe = asdict(replace(plan.settings, precision="auto", compile=False, checkpoint_steps=None, start_from=None))
         key = storage.digest(manifest.shards, labels_digest, network, recipe)
@@ -70,6 +83,7 @@ def fit(
                 _work(run, job, (runtime.workers or 1) > 1 or (gpus > 1 and images >= MANY_GPU_IMAGES), report)
                 report(plan.steps)
     job.publish(labels, names, origin, out)
+    return job
 
 
 def starting_model(settings: TrainSettings) -> tuple[FaceModel, str]:

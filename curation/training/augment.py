@@ -48,14 +48,35 @@ def occlude(image: Image.Image, random: np.random.Generator) -> Image.Image:
     return Image.composite(Image.new("RGB", image.size), image, mask)
 
 
-# name: (the changes, and the chance of each)
-RECIPES = {"adaface": ((keep_patch, lower_resolution, jitter_colours), 0.2), "url": ((blur, occlude), 0.3)}
+def misalign(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Scaled by up to 8%, turned by up to 0.08 radians and shifted by up to 3.5% of the side."""
+    scale, angle, middle = random.uniform(0.92, 1.08), random.uniform(-0.08, 0.08), image.width / 2
+    cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+    x, y = middle + random.uniform(-0.035, 0.035, 2) * image.width
+    matrix = (cos, sin, x - (cos + sin) * middle, -sin, cos, y - (cos - sin) * middle)
+    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+
+
+def cover(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """A box of any colour, with 0.2 to 0.5 of each side."""
+    width, height = (int(image.width * share) for share in random.uniform(0.2, 0.5, 2))
+    left, top = (int(random.integers(image.width - side + 1)) for side in (width, height))
+    result = image.copy()
+    result.paste(tuple(random.integers(256, size=3).tolist()), (left, top, left + width, top + height))
+    return result
+
+
+_ADAFACE = {keep_patch: 0.2, lower_resolution: 0.2, jitter_colours: 0.2}
+RECIPES = {  # the chance of each change
+    "adaface": _ADAFACE,
+    "strong": {misalign: 1, cover: 0.5, **_ADAFACE},
+    "url": {blur: 0.3, occlude: 0.3},
+}
 
 
 def augment(image: Image.Image, kind: str, random: np.random.Generator) -> tuple[Image.Image, tuple[bool, bool]]:
     """The new image, and URL's two variations: whether it was blurred, and whether it was occluded."""
-    changes, chance = RECIPES.get(kind, ((), 0))
-    drawn = [change for change in changes if random.random() < chance]
+    drawn = [change for change, chance in RECIPES.get(kind, {}).items() if random.random() < chance]
     for change in drawn:
         image = change(image, random)
     if kind != "none" and random.random() < 0.5:

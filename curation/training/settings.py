@@ -29,7 +29,7 @@ class TrainSettings(HeadSettings):
     momentum: float = 0.9
     weight_decay: float = 5e-4
     max_gradient_norm: float | None = 5.0  # of the backbone
-    augment: Literal["auto", "none", "mirror", "adaface", "url"] = "auto"  # the last two include the mirror
+    augment: Literal["auto", "none", "mirror", "adaface", "strong", "url"] = "auto"  # the last three include the mirror
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False  # the backbone, with torch.compile, which needs a compiler and takes minutes to start
     seed: int = 0
