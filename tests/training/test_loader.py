@@ -79,6 +79,18 @@ def test_augmentations_come_at_the_papers_rates(patterns):
     assert all(any(flags) == (result.tobytes() not in plain) for result, flags in results["url"])
 
 
+def test_strong_augmentation_moves_an_image_a_little_and_leaves_the_original():
+    image = Image.new("RGB", (100, 100))
+    image.paste("white", (20, 30, 30, 40))
+    before, places = image.tobytes(), []
+    for seed in range(100):
+        places.append(np.argwhere(np.asarray(augment.misalign(image, np.random.default_rng(seed)))[..., 0]).mean(0))
+        assert augment.cover(image, np.random.default_rng(seed)).tobytes() != before
+    assert image.tobytes() == before
+    assert np.mean(places, axis=0) == pytest.approx([34.5, 24.5], abs=1)
+    assert 3 < np.abs(np.subtract(places, [34.5, 24.5])).max() < 8
+
+
 def test_url_variations_come_from_columns(tmp_path, write_shards, patterns):
     columns = {"yaw": [-55.0, 10, None], "smiling": [True, None, False], "age": [3, 4, 5], "name": ["a", "b", "c"]}
     manifest = write_shards(tmp_path, patterns[0][:3], columns=columns)

@@ -1,0 +1,46 @@
+"""Cleaning with no pretrained model."""
+
+import numpy as np
+import pytest
+import torch
+
+import curation
+from curation import schema
+from curation.stages import self_training, teacher
+from curation.training.checkpoint import Checkpoint
+from curation.training.job import CHECKPOINT_FILE
+from curation.training.loop import Trainer
+from curation.training.trained import TrainedHead
+
+QUICK = {"teacher.steps": 20, "teacher.image_size": 16, "teacher.rounds": 4, "report.images": False}
+
+
+def test_a_tenth_is_withheld_and_every_label_keeps_two_images():
+    given = np.random.default_rng(0).permutation(np.repeat(np.arange(300), np.arange(300) % 10 + 1))
+    unseen = self_training.choose_unseen(given)
+    assert unseen.sum() == len(given) // 10
+    assert (np.bincount(given[~unseen]) >= np.minimum(np.bincount(given), 2)).all()
+
+
+@pytest.mark.parametrize(("agreements", "kept"), [([0.3, 0.5, 0.4], 2), ([0.3, 0.301], 2), ([0.5, 0.2], 1)])
+def test_rounds_go_on_while_they_help_and_the_best_teacher_is_kept(agreements, kept, demo_faces, tmp_path, monkeypatch):
+    scores, first, last, original = iter(agreements), [], [], Trainer.run
+
+    def watch(trainer, after_step):
+        first.append(torch.nn.utils.parameters_to_vector(w.contiguous() for w in trainer.weights.values()).detach())
+        original(trainer, after_step)
+        last.append({name: weight.detach().clone() for name, weight in trainer.weights.items()})
+
+    monkeypatch.setattr(self_training, "agreement", lambda *_: next(scores))
+    monkeypatch.setattr(Trainer, "run", watch)
+    run = curation.clean(demo_faces / "faces", tmp_path, settings=QUICK).run
+
+    folder = run.folder("teacher")
+    history = schema.read_json(folder / teacher.DESCRIPTION)
+    assert ([step["agreement"] for step in history["rounds"]], history["kept_round"]) == (agreements, kept)
+    assert len(last) == len(agreements)
+    assert torch.equal(first[1], torch.cat([weight.flatten() for weight in last[0].values()]))
+    network = Checkpoint.load(folder / CHECKPOINT_FILE).network
+    assert all(torch.equal(network[name], weight) for name, weight in last[kept - 1].items())
+    unseen = teacher.unseen(run)
+    assert unseen.any() and (TrainedHead.load(folder).subcenters[unseen] < 0).all()
