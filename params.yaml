@@ -8,6 +8,7 @@ teacher:  # drawn faces are easy: small images and short runs will do
   batch_size: 128
   steps: 150
   rounds: 2
+  augment: adaface
 extract: {}
 evolve: {}
 merge:
