@@ -10,7 +10,8 @@ teacher:  # drawn faces are easy: small images and short runs will do
   rounds: 2
   augment: adaface
 extract: {}
-evolve: {}
+evolve:
+  method: esl
 merge:
   threshold: 0.5
   overrides: demo/overrides.csv

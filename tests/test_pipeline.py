@@ -131,3 +131,13 @@ def test_a_models_stated_preprocessing_is_part_of_its_fingerprint(demo_faces, un
         fingerprint.run(Run(settings, tmp_path / "out"))
         seen.add((tmp_path / "out" / "fingerprint" / "teacher.json").read_text())
     assert len(seen) == 2
+
+
+@pytest.mark.parametrize("name", ["params.yaml", "configs/params.yaml"])
+def test_the_demo_and_a_new_project_have_every_parameter_that_dvc_watches(name):
+    root = Path(__file__).parents[1]
+    params, stages = config.read_yaml(root / name), config.read_yaml(root / "dvc.yaml")["stages"]
+    for watched in (watched for stage in stages.values() for watched in stage.get("params", [])):
+        section, _, setting = watched.partition(".")
+        assert section in params and (not setting or setting in params[section]), watched
+    config.validate(params)
