@@ -1,5 +1,6 @@
 """Files on a local disk or at any fsspec URL, written whole or not at all."""
 
+import errno
 import hashlib
 import json
 import shutil
@@ -43,6 +44,10 @@ def atomic_write(location: Location) -> Iterator[BinaryIO]:
         with filesystem.open(partial, "wb") as file:
             yield file
         filesystem.mv(partial, path)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # the system does not say which file
+            error.filename = path
+        raise
     finally:
         if filesystem.exists(partial):
             filesystem.rm_file(partial)
