@@ -1,6 +1,7 @@
 """Cleaning with no pretrained model."""
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
@@ -44,3 +45,11 @@ def test_rounds_go_on_while_they_help_and_the_best_teacher_is_kept(agreements, k
     assert all(torch.equal(network[name], weight) for name, weight in last[kept - 1].items())
     unseen = teacher.unseen(run)
     assert unseen.any() and (TrainedHead.load(folder).subcenters[unseen] < 0).all()
+
+
+def test_a_teacher_trained_on_few_images_makes_only_sure_changes(demo_faces, tmp_path):
+    results = curation.clean(demo_faces / "faces", tmp_path, settings=QUICK | {"teacher.rounds": 1})
+    assert "trained on too few images" in results.summary["verdict"].split(". ")[0]
+    assert "too few images for that figure" in results.report.read_text()
+    changes = results.label_map.filter(pl.col("action") != "keep", pl.col("reason") != "unreadable").collect()
+    assert (changes["confidence"] > 0.99).all()

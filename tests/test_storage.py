@@ -8,7 +8,7 @@ from curation import CurationError, schema, storage
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     storage.write_text(path := tmp_path / "a::b [1]*.txt", "old")
-    with pytest.raises(OSError, match="full.*a::b"), storage.atomic_write(path) as file:
+    with pytest.raises(OSError, match=r"full.*a::b"), storage.atomic_write(path) as file:
         file.write(b"half")
         raise OSError(errno.ENOSPC, "the disk is full")
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]

@@ -18,6 +18,8 @@ from curation.data.shards import unit_vectors
 from curation.errors import CurationError
 from curation.models.hardware import choose_device, keep_freed_memory
 
+MIN_UNSEEN = 100  # fewer images cannot show how often a teacher that was trained here is wrong
+
 
 def clean(
     embeddings: ArrayLike,
@@ -60,7 +62,8 @@ def gather_evidence(
     keep_freed_memory()
     search = Search(settings.search, choose_device(device))
     if settings.method == "esl":
-        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search, spread)
+        untested = unseen is not None and int(unseen.sum()) < MIN_UNSEEN
+        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search, spread, untested)
     from curation.cleaning import published
 
     head = published.head_for(vectors, given, settings, teacher, device)

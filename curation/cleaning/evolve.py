@@ -103,7 +103,8 @@ class Evolution:
         return junk[self.person]
 
 
-def evolve(faces: Faces, rounds: int, search: Search, spread: Spread) -> Evidence:
+def evolve(faces: Faces, rounds: int, search: Search, spread: Spread, untested: bool) -> Evidence:
+    """An `untested` teacher counts as weak, whatever its separation seems to be."""
     state, history = Evolution(faces, search), []
     state.produce_within_labels(spread)
     for state.round in range(1, rounds + 1):
@@ -119,7 +120,7 @@ def evolve(faces: Faces, rounds: int, search: Search, spread: Spread) -> Evidenc
         if state.round == 1:
             state.produce_across_labels()
     fit = state.census.calibration
-    weak = fit.separation < MIN_SEPARATION * fit.widened(state.graph.strengths)
+    weak = untested or fit.separation < MIN_SEPARATION * fit.widened(state.graph.strengths)
     rejected = np.zeros(len(state.lives), bool) if weak else state.drop_junk()
 
     row, back = faces.row, np.argsort(faces.row)
@@ -127,6 +128,7 @@ def evolve(faces: Faces, rounds: int, search: Search, spread: Spread) -> Evidenc
     lives["image"], pairs["a"], pairs["b"] = row[lives["image"]], row[pairs["a"]], row[pairs["b"]]
     notes = {
         "method": "esl",
+        "untested": untested,
         "rates": asdict(state.rates),
         "thresholds": {"core_cosine": fit.core_cosine, "duplicate_cosine": fit.duplicate_cosine},
         "scores": faces.histograms,

@@ -10,11 +10,11 @@ import torch
 
 from curation.cleaning.arrays import blocks, dots, group_sums, ranks, take, unit
 from curation.cleaning.calibration import Calibration, calibrate
+from curation.cleaning.settings import IN_MEMORY_BYTES
 from curation.models.hardware import choose_precision
 
 SAMPLE = 30_000  # images that the whitening and the calibration are fitted on
 PAIRS = 20_000
-IN_MEMORY_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)

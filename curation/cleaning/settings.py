@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+IN_MEMORY_BYTES = 1 << 30  # a larger matrix of embeddings is kept in a temporary file
+
 
 @dataclass(frozen=True)
 class EvolveSettings:

@@ -27,6 +27,7 @@ def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings
         "second_label": [Reason.SAME_PERSON],
     }
     noise = {kind: sum(reasons.get(why, 0) for why in whys) / read for kind, whys in kinds.items()}
+    trust = {"weak": evidence.weak, "untested": evidence.notes.get("untested", False)}
     summary = {
         "method": evidence.notes["method"],
         "images": len(label_map),
@@ -40,7 +41,7 @@ def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings
         **counts,
         "noise": noise | {"total": sum(noise.values())},
         "rates": evidence.notes.get("rates"),
-        "teacher": calibration and {"separation": calibration.separation, "weak": evidence.weak, **asdict(calibration)},
+        "teacher": calibration and {"separation": calibration.separation, **trust, **asdict(calibration)},
         "thresholds": {"merge": decisions.threshold, "purity": settings.purity, **evidence.notes["thresholds"]},
         "scores": evidence.notes.get("scores"),
         "rounds": evidence.notes["rounds"],
@@ -53,10 +54,8 @@ def _verdict(summary: dict[str, Any], sure: float) -> str:
     sentences = []
     if teacher and teacher["weak"]:
         done = f"only changes that are over {sure:.0%} sure were made" if sure < 1 else "they are left as they are"
-        sentences.append(
-            f"The teacher is too weak to judge these labels (separation {teacher['separation']:.1f}): {done}, "
-            "and much noise may remain."
-        )
+        why = "it was trained on too few images" if teacher["untested"] else f"separation {teacher['separation']:.1f}"
+        sentences.append(f"The teacher is too weak to judge these labels ({why}): {done}, and much noise may remain.")
     sentences += [
         f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled.",
         f"{actions['relabel']:,} moved to another person, {actions['merge']:,} merged into another label, "

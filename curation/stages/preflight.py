@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import psutil
 
 from curation import cluster, storage
+from curation.cleaning.settings import IN_MEMORY_BYTES
 from curation.config import absolute
 from curation.data import sources
 from curation.errors import CurationError
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 LONG_RECORDS = 100_000  # a smaller job starts without an estimate
 USUAL_DIMENSION, USUAL_IMAGES_PER_LABEL = 512, 100
 # Measured on sets of 100 images a label; see docs/benchmarks.md.
-BASE_BYTES, BYTES_PER_IMAGE, CORE_SECONDS_PER_IMAGE = 1 << 30, 450, 1e-4
+BASE_BYTES, BYTES_PER_IMAGE, CORE_SECONDS_PER_IMAGE = 1 << 30, 300, 7e-5
 TABLE_BYTES_PER_IMAGE = 150  # on disk: the label map, the evidence and the keys
 MAX_CROP_BYTES = 16_000  # a larger file is a photo, and what is stored is its aligned crop
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -92,10 +93,11 @@ def _estimate(run: Run, work: Work, found: sources.Survey) -> Estimate:
     matrix = 2 * images * dimension
     store = rounds * matrix + (min(found.size, MAX_CROP_BYTES * images) if found.kind == "images" else 0)
     if work != "Cleaning":
-        return Estimate(found.records, store, rounds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 3 * images, seconds)
+        return Estimate(found.records, store, rounds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 2 * images, seconds)
     seconds += CORE_SECONDS_PER_IMAGE * images * max(0.5, dimension / USUAL_DIMENSION)
-    output = 2 * matrix + TABLE_BYTES_PER_IMAGE * images
-    return Estimate(found.records, store, output, BASE_BYTES + BYTES_PER_IMAGE * images, seconds)
+    held = 2 * matrix if matrix <= IN_MEMORY_BYTES else 0  # as they came, and whitened
+    output = 2 * matrix - held + TABLE_BYTES_PER_IMAGE * images
+    return Estimate(found.records, store, output, BASE_BYTES + BYTES_PER_IMAGE * images + held, seconds)
 
 
 def _memory() -> int:
