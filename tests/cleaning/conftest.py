@@ -1,10 +1,10 @@
+"""polars and the stages are imported late, so that the GPU tests here run on a machine without polars."""
+
 import numpy as np
-import polars as pl
 import pytest
 
 from curation.config import validate
 from curation.run import Run
-from curation.stages import evolve, extract, ingest, merge, teacher
 
 
 class World:
@@ -36,6 +36,8 @@ def world():
 
 @pytest.fixture(scope="session")
 def faces(shared):
+    import polars as pl
+
     def load(name):
         table = pl.read_parquet(shared / "faces" / f"{name}.parquet")
         return np.stack(table["embedding"].to_numpy()).astype(np.float32), table["identity"].to_numpy().astype(str)
@@ -50,6 +52,8 @@ class Project:
         self.folder, self.sources = folder, []
 
     def add(self, name, keys, labels, vectors):
+        import polars as pl
+
         path = self.folder / f"{name}.parquet"
         pl.DataFrame({"key": keys, "label": labels, "embedding": vectors.astype(np.float32)}).write_parquet(path)
         self.sources.append(str(path))
@@ -59,12 +63,18 @@ class Project:
         return Run(validate({"sources": self.sources, **sections}), self.folder / "out")
 
     def evolve(self, **settings):
+        from curation.stages import evolve, extract, ingest, teacher
+
         for stage in (ingest, teacher, extract, evolve):
             stage.run(self.configure(evolve=settings))
         return self
 
     def merge(self, overrides=None, **settings):
         """The label map, as {key: row}."""
+        import polars as pl
+
+        from curation.stages import merge
+
         if overrides is not None:
             (path := self.folder / "overrides.csv").write_bytes(overrides.encode())
             settings["overrides"] = str(path)
