@@ -11,13 +11,19 @@ _FILTERS = tuple(Image.Resampling)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
 
 
+def _place(image: Image.Image, width: int, height: int, random: np.random.Generator) -> tuple[int, int, int, int]:
+    """A box of this size, anywhere in the image."""
+    left, top = (int(random.integers(image.width - side + 1)) for side in (width, height))
+    return left, top, left + width, top + height
+
+
 def keep_patch(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """A patch of 0.2 to 1 of the area, left where it is, on black."""
     area, aspect = random.uniform(0.2, 1), (4 / 3) ** random.uniform(-1, 1)
     width, height = (min(image.width, round(image.width * math.sqrt(area * side))) for side in (aspect, 1 / aspect))
-    left, top = (int(random.integers(image.width - side + 1)) for side in (width, height))
+    box = _place(image, width, height, random)
     result = Image.new("RGB", image.size)
-    result.paste(image.crop((left, top, left + width, top + height)), (left, top))
+    result.paste(image.crop(box), box)
     return result
 
 
@@ -60,9 +66,9 @@ def misalign(image: Image.Image, random: np.random.Generator) -> Image.Image:
 def cover(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """A box of any colour, with 0.2 to 0.5 of each side."""
     width, height = (int(image.width * share) for share in random.uniform(0.2, 0.5, 2))
-    left, top = (int(random.integers(image.width - side + 1)) for side in (width, height))
+    box = _place(image, width, height, random)
     result = image.copy()
-    result.paste(tuple(random.integers(256, size=3).tolist()), (left, top, left + width, top + height))
+    result.paste(tuple(random.integers(256, size=3).tolist()), box)
     return result
 
 
