@@ -21,7 +21,7 @@ import polars as pl
 from ingest import make_folder
 from timing import BIN, CURATION, PLAIN, run, show
 
-from curation import project
+from curation.commands import project
 from curation.data import sources
 
 REPEATS = 5

@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 
 from curation.config import validate
 from curation.data.formats import recordio
-from curation.run import Run
+from curation.runs.run import Run
 from curation.stages import ingest
 
 IMAGES_PER_LABEL, DIMENSION = 100, 512

@@ -7,7 +7,7 @@ from curation.errors import CurationError
 
 if TYPE_CHECKING:
     from curation.api import clean, diff, embed, estimate, evaluate, explain, export, init, leakage, measure, train
-    from curation.results import Results
+    from curation.runs.results import Results
 
 __all__ = [
     "CurationError",
@@ -30,4 +30,4 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that the tensor packages load where only PyTorch and NumPy are installed."""
     if name not in __all__:
         raise AttributeError(f"module 'curation' has no attribute {name!r}")
-    return getattr(importlib.import_module("curation.results" if name == "Results" else "curation.api"), name)
+    return getattr(importlib.import_module("curation.runs.results" if name == "Results" else "curation.api"), name)

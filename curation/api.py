@@ -5,18 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from curation import config, project, storage
+from curation import config, storage
+from curation.commands import project
 from curation.data import sources
 from curation.errors import CurationError
-from curation.run import RESULT_FILES, SETTINGS_FILE, Run
-from curation.stages import preflight, sequence
+from curation.runs.run import RESULT_FILES, SETTINGS_FILE, Run
+from curation.runtime import preflight
+from curation.stages import sequence
 
 if TYPE_CHECKING:
     import numpy as np
     import polars as pl
 
-    from curation.inspection.diff import Diff
-    from curation.results import Results
+    from curation.review.diff import Diff
+    from curation.runs.results import Results
 
 Name = str | Path
 Inputs = Name | Sequence[Name]
@@ -92,7 +94,7 @@ def clean(
     `data` is one or more paths, a polars frame with `key`, `label` and `embedding` or `image`, or N x D embeddings with
     their `labels`, whose keys are then the row numbers.
     """
-    from curation.results import Results
+    from curation.runs.results import Results
 
     run = _start_cleaning(_as_paths(data, labels, Path(out).expanduser()), out, model, method, overrides, settings)
     sequence.run_stages(run, *sequence.CLEANING)
@@ -206,30 +208,30 @@ def evaluate(
 
 def measure(run: Name, mix: str = "mixed", seed: int = 0) -> dict[str, Any]:
     """Take a finished run's labels as the truth, plant noise in them, clean again, and score each kind of noise."""
-    from curation.stages import measure
+    from curation.commands import measure
 
     return measure.on_run(Run.open(Path(run)), mix, seed)
 
 
 def explain(run: Name, key_or_label: str) -> str:
     """What was done to an image or a label and why, in plain words."""
-    from curation.inspection.explain import explain
-    from curation.results import Results
+    from curation.review.explain import explain
+    from curation.runs.results import Results
 
     return explain(Results(run), key_or_label)
 
 
 def diff(before: Name, after: Name) -> "Diff":
     """How two runs differ. Print it, or read the polars frame in its `changes`."""
-    from curation.inspection.diff import diff
-    from curation.results import Results
+    from curation.review.diff import diff
+    from curation.runs.results import Results
 
     return diff(Results(before), Results(after))
 
 
 def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: Name | None = None) -> "pl.DataFrame":
     """The people of a run who are also in a benchmark. `remove` names an overrides file to take them out with."""
-    from curation.stages import leakage
+    from curation.commands import leakage
 
     opened = Run.open(Path(run))
     found = leakage.find(opened, os.fspath(benchmark), os.fspath(images) if images else None)
@@ -240,6 +242,6 @@ def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: N
 
 def export(run: Name, format: str, out: Name) -> tuple[int, int]:
     """Write the kept images as `rec`, `folder`, `webdataset` or `parquet`. Returns the numbers of images and labels."""
-    from curation.stages.export import export
+    from curation.commands.export import export
 
     return export(Run.open(Path(run)), format, Path(out))

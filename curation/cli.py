@@ -159,7 +159,7 @@ def leakage(
     remove: Annotated[Path | None, Option(help="An overrides file, to which their removal is added.")] = None,
 ) -> None:
     """List the training people who also appear in a benchmark."""
-    from curation.stages.leakage import describe
+    from curation.commands.leakage import describe
 
     echo(describe(curation.leakage(run, benchmark, images=images, remove=remove)))
     if remove:
@@ -179,8 +179,8 @@ def measure(
 @app.command()
 def stage(name: Annotated[str, Argument(help="A stage of dvc.yaml.")]) -> None:
     """Run one stage of the DVC project in this folder, as `dvc repro` does."""
-    from curation import project
-    from curation.run import PROJECT_OUTPUTS, Run
+    from curation.commands import project
+    from curation.runs.run import PROJECT_OUTPUTS, Run
     from curation.stages import sequence
 
     if name not in sequence.ALL:
@@ -198,7 +198,7 @@ app.add_typer(demo, name="demo")
 @demo.command("make")
 def demo_make(folder: Path, people: int = 100, seed: int = 0) -> None:
     """Draw faces into FOLDER/faces under noisy labels, and keep the truth beside them."""
-    from curation.stages import demo
+    from curation.commands import demo
 
     echo(f"Drew {demo.make(folder, people, seed):,} images in {folder / 'faces'}.")
 
@@ -206,7 +206,7 @@ def demo_make(folder: Path, people: int = 100, seed: int = 0) -> None:
 @demo.command("score")
 def demo_score(folder: Path, run: Path) -> None:
     """Compare the label map in RUN with the truth in FOLDER."""
-    from curation.stages import demo
+    from curation.commands import demo
 
     before, after = demo.score(folder, run)
     echo(f"Label error: {before:.3f} before, {after:.3f} after. The faces are generated: this is a smoke test.")

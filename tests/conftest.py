@@ -30,7 +30,7 @@ def lfw(shared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_faces(tmp_path_factory):
     """A small demo folder: `faces/` and the truth."""
-    from curation.stages import demo
+    from curation.commands import demo
 
     demo.make(folder := tmp_path_factory.mktemp("demo"), people=16, seed=1)
     return folder

@@ -8,7 +8,7 @@ import pytest
 
 import curation
 from curation import CurationError, cli
-from curation.stages import preflight
+from curation.runtime import preflight
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 
 from curation import CurationError
-from curation.cluster import Pool, Resources, plan_pool
 from curation.config import RuntimeSettings
-from curation.spread import map_shards
+from curation.runtime.cluster import Pool, Resources, plan_pool
+from curation.runtime.spread import map_shards
 
 
 @pytest.mark.parametrize(

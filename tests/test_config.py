@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from curation import CurationError, config, project
+from curation import CurationError, config
+from curation.commands import project
 
 ROOT = Path(__file__).parents[1]
 

@@ -4,8 +4,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "curation"
 # Highest first, as in docs/architecture.md.
 LAYERS = """
-__main__ cli __init__ api stages project report inspection results run spread cluster config
-evaluation cleaning training heads models data schema storage progress errors
+__main__ cli __init__ api results inspection commands stages review runtime runs config
+evaluation training heads cleaning arrays models data schema storage progress errors
 """
 
 

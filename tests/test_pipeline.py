@@ -13,8 +13,9 @@ import polars as pl
 import pytest
 
 import curation
-from curation import config, project
-from curation.run import Run
+from curation import config
+from curation.commands import project
+from curation.runs.run import Run
 from curation.stages import fingerprint
 
 CLEANING = ["ingest", "teacher", "extract", "evolve", "merge", "report"]

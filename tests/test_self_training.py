@@ -7,7 +7,8 @@ import torch
 
 import curation
 from curation import schema
-from curation.stages import self_training, teacher
+from curation.stages import teacher
+from curation.training import self_training
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE
 from curation.training.loop import Trainer

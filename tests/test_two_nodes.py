@@ -9,10 +9,11 @@ import polars as pl
 import pytest
 
 import curation
-from curation import CurationError, cluster
-from curation.cleaning import produce
+from curation import CurationError
+from curation.cleaning.evolve import produce
 from curation.config import RuntimeSettings
-from curation.spread import map_shards
+from curation.runtime import cluster
+from curation.runtime.spread import map_shards
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,20 @@
 """Cleaning as functions over arrays."""
 
+from collections.abc import Callable
 from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from curation.cleaning.arrays import blocks
-from curation.cleaning.decide import Decisions, decide
+from curation.arrays.grouping import blocks
+from curation.arrays.search import Search
+from curation.cleaning.decide.decisions import Decisions, decide
 from curation.cleaning.evidence import Evidence
-from curation.cleaning.evolve import evolve
-from curation.cleaning.prepare import allocate, prepare
-from curation.cleaning.produce import Spread
-from curation.cleaning.search import Search
+from curation.cleaning.evolve.produce import Spread
+from curation.cleaning.evolve.published import Head, apply_rules
+from curation.cleaning.evolve.rounds import evolve
+from curation.cleaning.model.prepare import allocate, prepare
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.shards import unit_vectors
 from curation.errors import CurationError
@@ -20,12 +22,18 @@ from curation.models.hardware import choose_device, keep_freed_memory
 
 MIN_UNSEEN = 100  # fewer images cannot show how often a teacher that was trained here is wrong
 
+TrainHead = Callable[[np.ndarray, np.ndarray, EvolveSettings, str], Head | None]  # such as `training.trained.head_for`
+
 
 def clean(
     embeddings: ArrayLike,
     labels: ArrayLike,
     evolve: EvolveSettings | None = None,
     merge: MergeSettings | None = None,
+    *,
+    device: str = "auto",
+    unseen: np.ndarray | None = None,
+    train_head: TrainHead | None = None,
 ) -> Decisions:
     """Decide the fate of each of N images, from N x D embeddings of any length and N labels of any one type."""
     embeddings, labels = np.asarray(embeddings), np.asarray(labels)
@@ -39,7 +47,10 @@ def clean(
     if len(bad := np.flatnonzero(~np.isfinite(norm) | (norm == 0))):
         raise CurationError(f"Embedding {bad[0]} is zero or not finite.")
     given = np.unique(labels, return_inverse=True)[1]
-    return decide(gather_evidence(vectors, norm, given, evolve or EvolveSettings()), merge or MergeSettings())
+    evolve = evolve or EvolveSettings()
+    head = train_head(vectors, given, evolve, device) if train_head else None
+    evidence = gather_evidence(vectors, norm, given, evolve, device=device, head=head, unseen=unseen)
+    return decide(evidence, merge or MergeSettings())
 
 
 def gather_evidence(
@@ -50,13 +61,13 @@ def gather_evidence(
     *,
     device: str = "auto",
     folder: Path | None = None,
-    teacher: Path | None = None,
+    head: Head | None = None,
     unseen: np.ndarray | None = None,
     spread: Spread = starmap,
 ) -> Evidence:
     """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0.
 
-    `folder` takes temporary files and a published method's head. `teacher` is where the teacher's head may be.
+    `folder` takes temporary files. A published method needs its `head`.
     For `unseen`, see `prepare`. `spread` runs the work within labels, by default in this process.
     """
     keep_freed_memory()
@@ -64,9 +75,6 @@ def gather_evidence(
     if settings.method == "esl":
         untested = unseen is not None and int(unseen.sum()) < MIN_UNSEEN
         return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search, spread, untested)
-    from curation.cleaning import published
-
-    head = published.head_for(vectors, given, settings, teacher, device)
-    if folder:
-        head.save(folder)
-    return published.apply_rules(vectors, given, head, settings, search)
+    if head is None:
+        raise ValueError(f"{settings.method} reads a trained head, and none was given")
+    return apply_rules(vectors, given, head, settings, search)

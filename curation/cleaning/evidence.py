@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from curation import schema, storage
-from curation.cleaning.agglomerate import Graph
-from curation.cleaning.calibration import Calibration
+from curation.cleaning.evolve.agglomerate import Graph
+from curation.cleaning.model.calibration import Calibration
 
 PLACEMENT = np.dtype(
     [

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from curation.cleaning.arrays import cells, find, lookup, pair_codes
+from curation.arrays.grouping import cells, find, lookup, pair_codes
 from curation.cleaning.cleaner import clean
-from curation.cleaning.decide import Decisions
+from curation.cleaning.decide.decisions import Decisions
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.noise import KINDS, Noise, plant
 from curation.errors import CurationError
 from curation.schema import Action
+from curation.training.trained import head_for
 
 REPAIRS = {
     "flip": Action.RELABEL,
@@ -74,7 +75,7 @@ def measure(
         rows, given, kind = plant(identity, noise, seed)
     except ValueError as error:
         raise CurationError(f"Cannot measure on this set: {error}.") from error
-    decisions, truth = clean(embeddings[rows], given, evolve, merge), identity[rows]
+    decisions, truth = clean(embeddings[rows], given, evolve, merge, train_head=head_for), identity[rows]
     both, in_label, of_person, _ = _overlap(decisions.label, truth)
     repaired = np.where(of_person > 1, 2 * both > np.maximum(in_label, of_person), in_label <= 1)
     right, changed = right_changes(decisions, given, truth), ~decisions.did(Action.KEEP)

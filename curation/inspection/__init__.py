@@ -1,1 +1,1 @@
-"""Questions put to a finished run: why, what changed, who was dropped, who is in a benchmark."""
+"""The public names of the queries in docs/recipes.md."""

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from curation import schema, spread, storage
+from curation import schema, storage
 from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
 from curation.models import locating
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
-from curation.run import Run
+from curation.runs.run import Run
+from curation.runtime import spread
 from curation.stages import fingerprint
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
 
 def load(manifest: Manifest, scratch: Path | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The unit vectors of a manifest as one matrix, on disk if it is large, and the lengths that they had."""
-    from curation.cleaning.prepare import allocate
+    from curation.cleaning.model.prepare import allocate
 
     vectors, start = np.empty(0), 0
     for shard in map(embedding_matrix, manifest.tables(["embedding"])):

@@ -12,7 +12,7 @@ from curation.config import Config
 from curation.evaluation import benchmarks, verification
 from curation.evaluation.roc import Scores
 from curation.progress import console
-from curation.run import Run
+from curation.runs.run import Run
 from curation.stages import ingest, retrain
 
 if TYPE_CHECKING:

@@ -2,10 +2,12 @@
 
 from functools import partial
 
-from curation import schema, spread
+from curation import schema
 from curation.cleaning.cleaner import gather_evidence
-from curation.run import Run
+from curation.runs.run import Run
+from curation.runtime import spread
 from curation.stages import embedding, extract, labels, teacher
+from curation.training.trained import head_for
 
 IMAGES = "images.parquet"
 
@@ -14,13 +16,18 @@ def run(run: Run) -> None:
     manifest, folder = extract.embeddings(run), run.folder("evolve")
     schema.write_table(folder / IMAGES, manifest.read(["source", "key", "label", "norm"]))
     given, config = labels.original(manifest), run.config
+    vectors, norm = embedding.load(manifest, folder)
+    trained = run.folder("teacher") if teacher.is_trained(run) else None
+    if head := head_for(vectors, given, config.evolve, config.runtime.device, trained):
+        head.save(folder)
     evidence = gather_evidence(
-        *embedding.load(manifest, folder),
+        vectors,
+        norm,
         given,
         config.evolve,
         device=config.runtime.device,
         folder=folder,
-        teacher=run.folder("teacher") if teacher.is_trained(run) else None,
+        head=head,
         unseen=teacher.unseen(run),
         spread=partial(spread.map_arrays, runtime=config.runtime),
     )

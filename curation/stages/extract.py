@@ -1,7 +1,7 @@
 """One embedding shard for each image shard."""
 
 from curation.data.shards import Manifest
-from curation.run import MANIFEST_FILE, Run
+from curation.runs.run import MANIFEST_FILE, Run
 from curation.stages import embedding, ingest, teacher
 
 

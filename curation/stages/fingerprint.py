@@ -6,7 +6,7 @@ from pathlib import Path
 from curation import schema, storage
 from curation.data import sources
 from curation.models import locating
-from curation.run import Run
+from curation.runs.run import Run
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -15,13 +15,13 @@ _TRAINING = ("models", "heads", "training", "data/images.py", "stages/train.py",
 _EMBEDDING = ("models", "data/images.py", "data/shards.py", "stages/embedding.py")
 CODE = {
     "ingest": ("data",),
-    "teacher": (*_TRAINING, *_EMBEDDING, "cleaning", "stages/self_training.py"),
+    "teacher": (*_TRAINING, *_EMBEDDING, "arrays", "cleaning"),
     "extract": _EMBEDDING,
-    "evolve": (*_TRAINING, *_EMBEDDING, "cleaning"),
-    "merge": ("cleaning",),
-    "report": ("report", "inspection", "results.py", "cleaning/override_file.py"),
+    "evolve": (*_TRAINING, *_EMBEDDING, "arrays", "cleaning"),
+    "merge": ("arrays", "cleaning"),
+    "report": ("review", "runs/results.py", "cleaning/decide/override_file.py"),
     "retrain": _TRAINING,
-    "evaluate": ("models", "evaluation", "data/images.py", "data/alignment.py", "cleaning/arrays.py"),
+    "evaluate": ("models", "evaluation", "data/images.py", "data/alignment.py", "arrays"),
 }
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from curation import schema, spread, storage
+from curation import schema, storage
 from curation.data import repeats, sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.detection import Detector
@@ -18,7 +18,8 @@ from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.models.locating import locate
 from curation.progress import console, progress
-from curation.run import MANIFEST_FILE, Run
+from curation.runs.run import MANIFEST_FILE, Run
+from curation.runtime import spread
 
 REVISION = 3  # raise it when the same input would give other shards
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up

@@ -3,13 +3,13 @@
 import polars as pl
 
 from curation import schema
-from curation.cleaning.decide import decide
+from curation.cleaning.decide.decisions import decide
+from curation.cleaning.decide.override_file import read_overrides
 from curation.cleaning.evidence import Evidence
-from curation.cleaning.outcome import Outcome
-from curation.cleaning.override_file import read_overrides
-from curation.cleaning.review import review
-from curation.cleaning.summary import summarise
-from curation.run import Run
+from curation.cleaning.tables.outcome import Outcome
+from curation.cleaning.tables.questions import review
+from curation.cleaning.tables.summary import summarise
+from curation.runs.run import Run
 from curation.stages import evolve, ingest
 
 PIECE_ROWS = 1 << 19

@@ -1,10 +1,10 @@
 """Stage report: show the decisions in one HTML file."""
 
 from curation import storage
-from curation.cleaning.override_file import read_rows
-from curation.report.document import render
-from curation.results import Results
-from curation.run import Run
+from curation.cleaning.decide.override_file import read_rows
+from curation.review.report.document import render
+from curation.runs.results import Results
+from curation.runs.run import Run
 from curation.stages import ingest
 
 

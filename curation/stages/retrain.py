@@ -8,7 +8,7 @@ import pyarrow as pa
 from curation import schema, storage
 from curation.data.shards import Manifest
 from curation.progress import console
-from curation.run import Run
+from curation.runs.run import Run
 from curation.stages import ingest, labels, train
 
 HELD_OUT_SHARE = 0.1

@@ -5,10 +5,9 @@ import os
 import sys
 from contextlib import nullcontext
 
-from curation import cluster
 from curation.config import Config
-from curation.run import Run
-from curation.stages import preflight
+from curation.runs.run import Run
+from curation.runtime import cluster, preflight
 
 CLEANING = ("ingest", "teacher", "extract", "evolve", "merge", "report")
 ALL = ("fingerprint", *CLEANING, "retrain", "evaluate")

@@ -1,6 +1,8 @@
 """The model that judges the labels: the user's own, or one trained on the noisy labels."""
 
+import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ from curation import schema
 from curation.data.shards import Manifest
 from curation.models import locating
 from curation.progress import console
-from curation.run import Run
+from curation.runs.run import Run
+from curation.runtime import cluster
 from curation.stages import ingest
+from curation.training.settings import TeacherSettings
 
 DESCRIPTION, UNSEEN = "teacher.json", "unseen.parquet"
 
@@ -31,13 +35,33 @@ def unseen(run: Run) -> np.ndarray | None:
     return schema.read_table(run.folder("teacher") / UNSEEN)["unseen"].to_numpy() if is_trained(run) else None
 
 
+def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
+    from curation.stages import embedding, train
+    from curation.training.self_training import Teacher, train_teachers
+
+    def teach(
+        settings: TeacherSettings, label: np.ndarray, before: Teacher | None
+    ) -> tuple[Teacher, np.ndarray, np.ndarray]:
+        fit = partial(train.fit, run, settings, manifest, label, after=before.job if before else None)
+        teacher = Teacher(fit(scratch), fit)  # a finished job is in the store, so a second fit only writes it out
+        return teacher, *embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), scratch)
+
+    out.mkdir(parents=True, exist_ok=True)
+    with cluster.held(run.config.runtime), tempfile.TemporaryDirectory(dir=out) as folder:
+        scratch = Path(folder)
+        best, history = train_teachers(run.config.teacher, given, held_out, teach, run.config.runtime.device, scratch)
+        best.publish(out)
+    return history
+
+
 def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
-    from curation.stages import labels, self_training, train
+    from curation.stages import labels, train
+    from curation.training import self_training
 
     given, out = labels.original(manifest), run.folder("teacher")
     if run.config.evolve.method == "esl":
         held_out = self_training.choose_unseen(given)
-        history = self_training.train_teachers(run, manifest, given, held_out, out)
+        history = _self_train(run, manifest, given, held_out, out)
     else:  # a paper's rules read a head that was trained on all the labels as given
         held_out, history = np.zeros(len(given), bool), {}
         train.fit(run, run.config.teacher, manifest, given, out)

@@ -9,19 +9,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from curation import cluster, storage
+from curation import storage
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.heads.team import Team
-from curation.models import backbones, hardware, loading, locating
-from curation.models.face import FaceModel
+from curation.models import hardware
 from curation.progress import console, progress
-from curation.run import Run
+from curation.runs.run import Run
+from curation.runtime import cluster
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
 from curation.training.plan import make_plan, trainable, with_backbone
 from curation.training.settings import TrainSettings
+from curation.training.start import starting_model
 
 MIN_IMAGES_PER_GPU = 32  # of a batch; with fewer, one more GPU gains nothing
 MANY_GPU_IMAGES = 100_000  # a set this large is worth Ray's start-up, to use all of a machine's GPUs
@@ -86,19 +87,6 @@ def fit(
     return job
 
 
-def starting_model(settings: TrainSettings) -> tuple[FaceModel, str]:
-    """The model, and a name that differs whenever it does."""
-    if settings.start_from:
-        path = locating.locate(settings.start_from)
-        model = loading.load(path)
-        if not list(model.parameters()):
-            raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
-        return model.requires_grad_(), f"{path.name} ({locating.digest(path)})"
-    with torch.random.fork_rng([]):
-        torch.manual_seed(settings.seed)
-        return backbones.build(settings.backbone, settings.image_size, settings.dimension), settings.backbone
-
-
 def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> None:
     runtime = run.config.runtime
     if not cluster.wants_ray(runtime, large):
@@ -106,7 +94,7 @@ def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> Non
         return
     job.source()  # finds the images' byte ranges once for all workers, and any fault before Ray starts
     with cluster.connect(runtime) as resources:
-        from curation.stages import train_ray
+        from curation.runtime import train_ray
 
         pool = cluster.plan_pool(resources, runtime, gpu=True)
         if not runtime.workers and pool.gpus_each:

@@ -9,7 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 from curation import schema
+from curation.cleaning.settings import EvolveSettings
 from curation.errors import CurationError
+from curation.heads.settings import HeadName
 from curation.heads.team import Team
 from curation.models import hardware
 from curation.training.checkpoint import Checkpoint
@@ -20,6 +22,7 @@ from curation.training.sources import Embeddings
 
 CENTERS_FILE, ASSIGNMENTS_FILE, EVENTS_FILE = "centers.parquet", "assignments.parquet", "events.parquet"
 KIND_KEY = b"curation.head"
+HEAD_OF_METHOD: dict[str, HeadName] = {"subcenter": "subcenter", "skh": "skh", "esl-published": "esl"}
 
 EVENTS = pa.schema(
     [
@@ -100,3 +103,15 @@ def fit_head(embeddings: np.ndarray, labels: np.ndarray, settings: TrainSettings
     trainer = Trainer(network, Embeddings(embeddings), plan, start, Team(hardware.choose_device(device)))
     trainer.run()
     return TrainedHead.of(trainer.checkpoint(), labels, names)
+
+
+def head_for(
+    vectors: np.ndarray, given: np.ndarray, settings: EvolveSettings, device: str = "auto", teacher: Path | None = None
+) -> TrainedHead | None:
+    """The head that a published method reads: the teacher's if it is of that kind, or else one trained on `vectors`."""
+    if (kind := HEAD_OF_METHOD.get(settings.method)) is None:
+        return None
+    if teacher and (head := TrainedHead.load(teacher)) and head.kind == kind:
+        return head
+    training = TrainSettings(head=kind, loss="arcface", epochs=settings.head_epochs)
+    return fit_head(vectors, given.astype(np.int64), training, device)

@@ -15,13 +15,14 @@ from curation.cleaning.settings import EvolveSettings
 from curation.config import read_yaml
 from curation.data.noise import MIXES, Noise, plant
 from curation.evaluation.cleaning import label_error
+from curation.training.trained import head_for
 
 
 def attempts(method: str, embeddings: np.ndarray, label: np.ndarray) -> Iterator[np.ndarray]:
     if method == "nothing":
         yield label
     elif method in ("esl", "esl-published", "subcenter", "skh"):
-        yield clean(embeddings, label, EvolveSettings(method=method)).label
+        yield clean(embeddings, label, EvolveSettings(method=method), train_head=head_for).label
     else:
         from peers import PEERS
 

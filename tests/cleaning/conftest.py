@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from curation.config import validate
-from curation.run import Run
+from curation.runs.run import Run
 
 
 class World:

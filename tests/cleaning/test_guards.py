@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from curation.cleaning.cleaner import clean
-from curation.cleaning.decide import REASONS
+from curation.cleaning.decide.decisions import REASONS
 from curation.data.noise import MIXES, plant
 from curation.errors import CurationError
 from curation.evaluation.cleaning import label_error

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from curation import schema
-from curation.cleaning import prepare
 from curation.cleaning.cleaner import clean
+from curation.cleaning.model import prepare
 from curation.evaluation.cleaning import label_error
 
 

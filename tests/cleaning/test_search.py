@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from curation.cleaning import search
+from curation.arrays import search
+from curation.arrays.search import Search
 from curation.cleaning.cleaner import clean
-from curation.cleaning.search import Search
 from curation.evaluation.cleaning import label_error
 
 

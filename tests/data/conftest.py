@@ -7,7 +7,7 @@ from PIL import Image
 
 from curation.config import validate
 from curation.data.shards import with_lists
-from curation.run import Run
+from curation.runs.run import Run
 from curation.stages import ingest
 
 

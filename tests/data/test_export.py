@@ -8,15 +8,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from curation import schema
+from curation.commands import export as stage
+from curation.commands.export import FORMATS, export
 from curation.config import validate
 from curation.data.formats import recordio, webdataset
 from curation.data.shards import with_lists
 from curation.data.sources import recognise
 from curation.errors import CurationError
-from curation.run import Run
-from curation.stages import export as stage
+from curation.runs.run import Run
 from curation.stages import extract, ingest
-from curation.stages.export import FORMATS, export
 from curation.stages.sequence import run_stages
 
 LABELS = [8, 3, None, 3, 8, 5] * 2

@@ -13,7 +13,7 @@ from curation.config import Config, RuntimeSettings
 from curation.errors import CurationError
 from curation.heads.settings import EslSettings, UrlSettings
 from curation.models import loading
-from curation.run import Run
+from curation.runs.run import Run
 from curation.stages.train import fit
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE

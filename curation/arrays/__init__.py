@@ -1,0 +1,1 @@
+"""Grouping, connected components and search, on any device."""

@@ -1,0 +1,1 @@
+"""Sub-centers are produced, merged, dropped and given their images."""

@@ -1,0 +1,1 @@
+"""The label map, the events, the open questions and the summary."""

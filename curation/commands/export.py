@@ -1,0 +1,95 @@
+"""The cleaned set for other trainers: the kept images, under dense labels, with a table back to the sources."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+
+from curation import schema
+from curation.data import sources
+from curation.data.alignment import CROP_SIZE
+from curation.data.formats import folder, parquet, recordio, webdataset
+from curation.data.records import as_text
+from curation.data.shards import Manifest, with_lists
+from curation.errors import CurationError
+from curation.progress import console, progress
+from curation.runs.run import Run
+from curation.stages import ingest
+from curation.stages.labels import cleaned
+
+IMAGE_WRITERS = {"rec": recordio.write, "folder": folder.write, "webdataset": webdataset.write}
+FORMATS = (*IMAGE_WRITERS, "parquet")
+KEYS_FILE, PARQUET_FILE = "keys.parquet", "faces.parquet"
+
+
+def export(run: Run, format: str, out: Path) -> tuple[int, int]:
+    """Write the folder `out`, whole or not at all, and return the numbers of images and of labels.
+
+    For Parquet, an `out` that ends in `.parquet` is the file itself. No name in an export comes from a label or a key.
+    """
+    if format not in FORMATS:
+        raise CurationError(f"Unknown format {format}: choose from {', '.join(FORMATS)}.")
+    out = Path(sources.real_path(out))
+    is_file = format == "parquet" and out.suffix.lower() == ".parquet"
+    _check_target(run, out, is_file)
+    manifest = ingest.manifest(run)
+    if manifest.kind != "images" and format != "parquet":
+        raise CurationError(f"The sources of {run.out} are embeddings, with no images: only parquet can be exported.")
+    labels = cleaned(manifest, run.label_map)
+    if not (kept := labels >= 0).any():
+        raise CurationError(f"{run.label_map} keeps no image.")
+    used, dense = np.unique(labels[kept], return_inverse=True)
+    rows = _provenance(run, manifest, kept, used, dense)
+
+    draft = out.with_name(f".{out.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        draft.mkdir(parents=True)
+        contents = _contents(manifest, kept)
+        if format == "parquet":
+            parquet.write(
+                draft / PARQUET_FILE, rows.add_column(0, "key", as_text(pa.array(np.arange(len(rows))))), contents
+            )
+        else:
+            images = (image for table in contents for image in table["image"].to_pylist())
+            schema.write_table(
+                draft / KEYS_FILE, rows.add_column(0, "key", IMAGE_WRITERS[format](draft, dense, images))
+            )
+        (draft / PARQUET_FILE if is_file else draft).replace(out)
+    except OSError as error:
+        raise CurationError(f"Cannot write {out}: {error}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    if format != "parquet" and (other_size := sum(count["other_size"] for count in ingest.counts(run).values())):
+        console.print(
+            f"{other_size:,} of the sources' crops are not {CROP_SIZE} pixels wide: the trainer must resize them."
+        )
+    return len(dense), len(used)
+
+
+def _check_target(run: Run, out: Path, is_file: bool) -> None:
+    if out.exists() and (is_file or not out.is_dir() or any(out.iterdir())):
+        raise CurationError(f"{out} exists already, and an export overwrites nothing: name a new or empty folder.")
+    for source in run.config.sources:
+        if PurePosixPath(out).is_relative_to(sources.real_path(source)):
+            raise CurationError(f"{out} lies inside the source {source}: export elsewhere.")
+
+
+def _provenance(run: Run, manifest: Manifest, kept: np.ndarray, used: np.ndarray, dense: np.ndarray) -> pa.Table:
+    """For each kept image: its new label and identity, where it came from, and the source's extra columns."""
+    named = schema.read_table(run.label_map, ["label", "identity"])
+    numbers, first = np.unique(np.asarray(named["label"].fill_null(-1)), return_index=True)
+    identities = named["identity"].take(first[np.searchsorted(numbers, used)])
+    rows = ingest.columns(manifest).filter(kept).rename_columns({"key": "source_key", "label": "original_label"})
+    return rows.add_column(0, "label", pa.array(dense)).add_column(1, "identity", identities.take(dense))
+
+
+def _contents(manifest: Manifest, kept: np.ndarray) -> Iterator[pa.Table]:
+    start = 0
+    with progress("Exporting", manifest.rows) as advance:
+        for table in manifest.tables(["image"] if manifest.kind == "images" else ["embedding", "norm"]):
+            yield with_lists(table.filter(kept[start : start + len(table)]))
+            start += len(table)
+            advance(len(table))

@@ -1,0 +1,1 @@
+"""A finished run, for a person: the report, explanations and comparisons."""

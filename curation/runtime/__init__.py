@@ -1,0 +1,1 @@
+"""Where work runs: Ray, and estimates of what a job will take."""
