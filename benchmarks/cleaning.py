@@ -44,14 +44,15 @@ def main() -> None:
     parser.add_argument("faces", type=Path)
     parser.add_argument("--images", type=int, nargs="+", default=[100_000])
     parser.add_argument("--dimension", type=int, default=512)
-    parser.add_argument("--shape", choices=SHAPES, default="scraped")
+    parser.add_argument("--shape", choices=[*SHAPES, "wild"], default="scraped")
     parser.add_argument("--against", nargs="*", choices=["dbscan", "cleanlab", "exact"], default=[])
     args = parser.parse_args()
     for images in args.images:
-        person, label = SHAPES[args.shape](images)
+        world = synthetic.World(args.faces, args.dimension)
+        person, label, *planted = synthetic.wild(world, images) if args.shape == "wild" else SHAPES[args.shape](images)
         show(shape=args.shape, images=len(label), labels=int(label.max()) + 1, error=label_error(label, person))
         with tempfile.TemporaryDirectory() as name:
-            synthetic.World(args.faces, args.dimension).write(source := Path(name, "faces.parquet"), person, label)
+            world.write(source := Path(name, "faces.parquet"), person, label, *planted)
             for method in ("curation", *args.against):
                 label_map = Path(name, method, "label_map.parquet")
                 label_map.parent.mkdir()

@@ -9,6 +9,7 @@ that family's people. All of it is turned into 512 dimensions, with a little noi
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,15 @@ import pyarrow.parquet as pq
 import torch
 from torch.nn.functional import normalize
 
-from curation.data.noise import Noise, plant
+from curation.data.noise import MIXES, Noise, Planted, plant
+from curation.data.noisy_embeddings import Junk, complete
 
 BLOCK = 16_384
 FAMILIES = 24
 KINSHIP = 1.6  # stretches the families' means, until look-alikes score as high as in LFW
 SPREAD = 0.03  # the share of an image that is spread over all dimensions
 HALF_WRONG = Noise(flip=0.25, outlier=0.1, shared=0.2, split=0.4, junk=0.03)
+WILD = replace(MIXES["scrape"], outlier=HALF_WRONG.outlier, filmed=0.005)
 
 
 def read_real(path: Path) -> tuple[torch.Tensor, np.ndarray]:
@@ -76,12 +79,24 @@ class World:
         self.within = [_root(rest[member[person] & torch.from_numpy(several)]) for member in members]
         self.lift = torch.linalg.qr(torch.randn(self.dimension, units.shape[1])).Q.T
 
-    def images(self, person: np.ndarray) -> Iterator[np.ndarray]:
-        """A float16 embedding for each entry of `person`, a block at a time."""
-        family = self.family[torch.randint(len(self.family), (int(person.max()) + 1,))]
-        centers = normalize(self.means[family] + _draw(family, self.between))
-        for who in torch.from_numpy(person).split(BLOCK):
-            yield self._photograph(centers[who], family[who]).half().numpy()
+    def populate(self, people: int) -> np.ndarray:
+        """Draw so many people, and give their centers."""
+        self.families = self.family[torch.randint(len(self.family), (people,))]
+        self.centers = normalize(self.means[self.families] + _draw(self.families, self.between))
+        return self.centers.numpy()
+
+    def images(self, person: np.ndarray, planted: Planted | None = None) -> Iterator[np.ndarray]:
+        """A float16 embedding for each entry of `person`, a block at a time. `planted` adds its junk and frames."""
+        if planted is None:
+            self.populate(int(person.max()) + 1)
+        rng, junk = np.random.default_rng(0), None
+        for start in range(0, len(person), BLOCK):
+            who = torch.from_numpy(person[start : start + BLOCK]).clamp(max=len(self.centers) - 1)
+            vectors = self._photograph(self.centers[who], self.families[who]).numpy()
+            if planted:
+                junk = junk or Junk.made_up(vectors, rng)
+                vectors = complete(vectors, Planted(*(x[start : start + BLOCK] for x in planted)), junk, rng)
+            yield torch.from_numpy(vectors).half().numpy()
 
     def _photograph(self, centers: torch.Tensor, family: torch.Tensor) -> torch.Tensor:
         like = torch.randint(len(self.cosines), (len(centers), 1))
@@ -93,28 +108,42 @@ class World:
         vectors.addmm_(cosine * centers + (1 - cosine**2).sqrt() * rest, self.lift, alpha=(1 - SPREAD) ** 0.5)
         return vectors.mul_(self.norms[like])
 
-    def write(self, path: Path, person: np.ndarray, label: np.ndarray) -> None:
+    def write(self, path: Path, person: np.ndarray, label: np.ndarray, planted: Planted | None = None) -> None:
         """`key` is the row's number."""
         vector = pa.list_(pa.float16(), self.dimension)
         columns = pa.schema({"key": pa.int64(), "label": pa.int64(), "embedding": vector})
         with pq.ParquetWriter(path, columns, compression="none", use_dictionary=False, write_statistics=False) as file:
-            for number, block in enumerate(self.images(person)):
+            for number, block in enumerate(self.images(person, planted)):
                 rows = number * BLOCK + np.arange(len(block))
                 vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), self.dimension)
                 file.write(pa.table([rows, label[rows], vectors], columns))
 
 
-def scraped(images: int, per_label: int = 100, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The person and label of each image, in order of label, as in a scraped set. About half of them are wrong."""
+def _population(images: int, per_label: int, seed: int) -> np.ndarray:
+    """The person in each image: people of uneven fame, and then strangers."""
     rng = np.random.default_rng(seed)
     strangers = int(images * HALF_WRONG.outlier / (1 + HALF_WRONG.outlier)) + images // per_label // 4
     people = int(images / per_label / 1.32)  # planting makes about 1.32 labels of a person
     shares = rng.lognormal(0, 0.6, people)
     person = np.arange(people).repeat(rng.multinomial(images - strangers, shares / shares.sum()))
-    person = np.r_[person, people + np.arange(strangers)]
+    return np.r_[person, people + np.arange(strangers)]
+
+
+def scraped(images: int, per_label: int = 100, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The person and label of each image, in order of label. About half of them are wrong, at random."""
+    person = _population(images, per_label, seed)
     rows, label, _ = plant(person, HALF_WRONG, seed)
     order = np.argsort(label, kind="stable")
     return person[rows[order]], label[order]
+
+
+def wild(world: World, images: int, per_label: int = 100, seed: int = 0) -> tuple[np.ndarray, np.ndarray, Planted]:
+    """The same with the noise of real scrapes: look-alikes, placeholders, failed crops and frames."""
+    person = _population(images, per_label, seed)
+    used = np.unique(person)
+    planted = plant(person, WILD, seed, looks=world.populate(len(used)))
+    order = np.argsort(planted.label, kind="stable")
+    return planted.truth(person)[order], planted.label[order], Planted(*(column[order] for column in planted))
 
 
 def _quantiles(vectors: torch.Tensor, person: np.ndarray) -> str:

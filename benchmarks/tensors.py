@@ -34,8 +34,8 @@ from curation.data.shards import Manifest, Shard
 from curation.evaluation.cleaning import label_error
 from curation.heads.centers import CenterHead, Centers, Step
 from curation.heads.margins import build_margin
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import HeadSettings
-from curation.heads.team import Team
 from curation.models import backbones, hardware
 from curation.models.embedder import Embedder
 from curation.models.settings import ExtractSettings
@@ -110,7 +110,9 @@ def head(name: str, args: argparse.Namespace) -> dict[str, float]:
     else:
         settings = HeadSettings("arcface", name)
         before = _peak_mib() + (args.classes * SUBCENTERS * DIMENSION * 4 >> 20)  # the head also holds SGD's momentum
-        ours = CenterHead(Centers.random(args.classes, DIMENSION, settings, 0), settings, Team(DEVICE), PRECISION)
+        ours = CenterHead(
+            Centers.random(args.classes, DIMENSION, settings, 0), settings, ProcessGroup(DEVICE), PRECISION
+        )
         ours.ignore_above.fill_(0.5)
         weights = ours.vectors
 
@@ -168,7 +170,7 @@ def train(name: str, args: argparse.Namespace) -> dict[str, float]:
             schema.write_table(f"{store}/crops", pa.table({"image": crops}), compression="none")
             source = sources.ShardImages(Manifest(store, "images", (Shard("crops", len(crops)),)), size, plan.settings)
             start = first_checkpoint(model, model.dimension, labels, plan, {})
-            Trainer(model, source, plan, start, Team(DEVICE)).run(lambda: ends.append(_now()))
+            Trainer(model, source, plan, start, ProcessGroup(DEVICE)).run(lambda: ends.append(_now()))
     return {"images_per_second": round(args.batch / float(np.median(np.diff(ends))), 1)}
 
 

@@ -169,7 +169,13 @@ def leakage(
 @app.command()
 def measure(
     run: RunFolder,
-    mix: Annotated[str, Option(help="The noise: clean, light, mixed, flips, splits or heavy.")] = "mixed",
+    mix: Annotated[
+        str,
+        Option(
+            help="The noise. As real scrapes have it: scrape, lookalikes, relatives, placeholders, video or "
+            "mostly_wrong. At random: clean, light, mixed, flips, splits or heavy."
+        ),
+    ] = "mixed",
     seed: int = 0,
 ) -> None:
     """Plant noise in a run's cleaned labels, and print as JSON how well it is found."""

@@ -36,12 +36,22 @@ class Reason(StrEnum):
     SAME_PERSON = "same_person"
     OTHER_PERSON = "other_person"
     SINGLE_IMAGE = "single_image"
+    PLACEHOLDER = "placeholder"
+    DOUBTFUL_DETECTION = "doubtful_detection"
+    FEATURELESS = "featureless"
+    HARD_PHOTO = "hard_photo"
+
+
+ACTIONS, REASONS = list(Action), list(Reason)  # arrays hold an index into these
 
 
 IMAGE_ID = [("source", pa.string()), ("key", pa.string())]
 
 # The source's own extra columns follow these.
 IMAGE_SHARD = pa.schema([*IMAGE_ID, ("label", pa.string()), ("image", pa.binary())])
+
+# Extra columns that cleaning reads. Ingest writes the first where it ran the detector, and extract the second.
+DETECTOR_SCORE, FILE_DIGEST = "detector_score", "file_digest"
 
 REJECTS = pa.schema([*IMAGE_ID, ("label", pa.string()), ("reason", pa.string()), ("detail", pa.string())])
 

@@ -10,7 +10,7 @@ import pytest
 
 import curation
 from curation import CurationError
-from curation.cleaning.evolve import produce
+from curation.cleaning.model import shots
 from curation.config import RuntimeSettings
 from curation.runtime import cluster
 from curation.runtime.spread import map_shards
@@ -61,7 +61,7 @@ def test_a_cluster_on_s3_gives_the_label_map_of_one_process(
     runtime, bucket, demo_faces, untrained_model, tmp_path, monkeypatch
 ):
     fsspec.filesystem("s3").put(str(demo_faces / "faces"), f"{bucket}/faces", recursive=True)
-    monkeypatch.setattr(produce, "JOB_IMAGES", 50)
+    monkeypatch.setattr(shots, "JOB_IMAGES", 50)
     settings = {"ingest.shard_rows": 100, "extract.precision": "float32"}
     alone = curation.clean(demo_faces / "faces", tmp_path / "alone", model=untrained_model, settings=settings)
     settings |= {"runtime.address": runtime.address, "runtime.store": f"{bucket}/store"}

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
-from curation.arrays.grouping import blocks, take, unit
+from curation.arrays.vectors import Matrix, blocks, take, unit
 from curation.errors import CurationError
 from curation.models.hardware import choose_precision
 
@@ -33,9 +33,9 @@ class Search:
 
     def nearest(
         self,
-        queries: np.ndarray,
+        queries: Matrix,
         rows: np.ndarray,
-        targets: np.ndarray,
+        targets: Matrix,
         among: np.ndarray,
         k: int,
         probes: int = PROBES,
@@ -57,7 +57,7 @@ class Search:
         return found
 
 
-def _exact(targets: np.ndarray, among: np.ndarray, k: int, device: torch.device, precision: torch.dtype) -> Index:
+def _exact(targets: Matrix, among: np.ndarray, k: int, device: torch.device, precision: torch.dtype) -> Index:
     height, width = BLOCK["cpu" if device.type == "cpu" else "cuda"]
     starts = range(0, len(among), width)
     parts = [unit(take(targets, among[start : start + width])).to(device, precision) for start in starts]
@@ -79,19 +79,19 @@ def _projection(sample: torch.Tensor) -> torch.Tensor:
     return axes[:, -width:] @ turn[: len(axes)]
 
 
-def _approximate(targets: np.ndarray, among: np.ndarray, k: int, probes: int) -> Index:
+def _approximate(targets: Matrix, among: np.ndarray, k: int, probes: int) -> Index:
     """Inverted lists of product codes. Callers score each hit again from the vectors, so only a miss costs anything."""
     import faiss
 
     lists = int(min(len(among) / LIST_SIZE, 2 * len(among) ** 0.5))
-    sample = unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))]))
+    sample = unit(take(targets, among[:: max(1, len(among) // max(EXACT_TARGETS, 40 * lists))])).cpu()
     projection = _projection(sample)
     width = projection.shape[1]
     layout = (f"IVF{lists}," if lists > probes else "") + f"PQ{min(width // 2, WIDTH_STEP)}x4fs"
     index = faiss.index_factory(width, layout, faiss.METRIC_INNER_PRODUCT)
     index.train((sample @ projection).numpy())
     for block in blocks(len(among), targets.shape[1]):
-        index.add((unit(take(targets, among[block])) @ projection).numpy())
+        index.add((unit(take(targets, among[block])).cpu() @ projection).numpy())
     if lists > probes:
         faiss.extract_index_ivf(index).nprobe = probes
-    return lambda queries: index.search((queries @ projection).numpy(), k)[1]
+    return lambda queries: index.search((queries.cpu() @ projection).numpy(), k)[1]

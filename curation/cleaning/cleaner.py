@@ -7,20 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from curation.arrays.grouping import blocks
 from curation.arrays.search import Search
+from curation.arrays.vectors import allocate, blocks
+from curation.cleaning.constants import MIN_UNSEEN
 from curation.cleaning.decide.decisions import Decisions, decide
 from curation.cleaning.evidence import Evidence
-from curation.cleaning.evolve.produce import Spread
 from curation.cleaning.evolve.published import Head, apply_rules
 from curation.cleaning.evolve.rounds import evolve
-from curation.cleaning.model.prepare import allocate, prepare
+from curation.cleaning.model.photos import Images, prepare
+from curation.cleaning.model.shots import Spread
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.shards import unit_vectors
 from curation.errors import CurationError
 from curation.models.hardware import choose_device, keep_freed_memory
-
-MIN_UNSEEN = 100  # fewer images cannot show how often a teacher that was trained here is wrong
 
 TrainHead = Callable[[np.ndarray, np.ndarray, EvolveSettings, str], Head | None]  # such as `training.trained.head_for`
 
@@ -35,8 +34,11 @@ def clean(
     unseen: np.ndarray | None = None,
     train_head: TrainHead | None = None,
 ) -> Decisions:
-    """Decide the fate of each of N images, from N x D embeddings of any length and N labels of any one type."""
-    embeddings, labels = np.asarray(embeddings), np.asarray(labels)
+    """Decide the fate of each of N images, from N x D embeddings of any length and N labels of any one type.
+
+    For `unseen`, see `Images`. A published method needs `train_head`.
+    """
+    embeddings, labels, evolve = np.asarray(embeddings), np.asarray(labels), evolve or EvolveSettings()
     if embeddings.ndim != 2 or labels.shape != embeddings.shape[:1] or not embeddings.size:
         raise CurationError(f"Expected N x D embeddings and N labels, but got {embeddings.shape} and {labels.shape}.")
     if merge and merge.overrides:
@@ -46,35 +48,29 @@ def clean(
         vectors[block], norm[block] = unit_vectors(embeddings[block])
     if len(bad := np.flatnonzero(~np.isfinite(norm) | (norm == 0))):
         raise CurationError(f"Embedding {bad[0]} is zero or not finite.")
-    given = np.unique(labels, return_inverse=True)[1]
-    evolve = evolve or EvolveSettings()
-    head = train_head(vectors, given, evolve, device) if train_head else None
-    evidence = gather_evidence(vectors, norm, given, evolve, device=device, head=head, unseen=unseen)
-    return decide(evidence, merge or MergeSettings())
+    images = Images(vectors, norm, np.unique(labels, return_inverse=True)[1], unseen=unseen)
+    head = train_head(vectors, images.label, evolve, device) if train_head else None
+    return decide(gather_evidence(images, evolve, device=device, head=head), merge or MergeSettings())
 
 
 def gather_evidence(
-    vectors: np.ndarray,
-    norm: np.ndarray,
-    given: np.ndarray,
+    images: Images,
     settings: EvolveSettings,
     *,
     device: str = "auto",
-    folder: Path | None = None,
+    scratch: Path | None = None,
     head: Head | None = None,
-    unseen: np.ndarray | None = None,
     spread: Spread = starmap,
 ) -> Evidence:
-    """All the costly work. `vectors` is N x D, float16, of unit length; `given` is dense from 0.
+    """All the costly work. A published method needs its `head`.
 
-    `folder` takes temporary files. A published method needs its `head`.
-    For `unseen`, see `prepare`. `spread` runs the work within labels, by default in this process.
+    `scratch` takes temporary files. `spread` runs the work within labels, by default in this process.
     """
     keep_freed_memory()
     search = Search(settings.search, choose_device(device))
     if settings.method == "esl":
-        untested = unseen is not None and int(unseen.sum()) < MIN_UNSEEN
-        return evolve(prepare(vectors, norm, given, folder, unseen), settings.rounds, search, spread, untested)
+        untested = images.unseen is not None and int(images.unseen.sum()) < MIN_UNSEEN
+        return evolve(prepare(images, search.device, scratch, spread), settings.rounds, search, untested)
     if head is None:
         raise ValueError(f"{settings.method} reads a trained head, and none was given")
-    return apply_rules(vectors, given, head, settings, search)
+    return apply_rules(images.embeddings, images.label, head, settings, search)

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-IN_MEMORY_BYTES = 1 << 30  # a larger matrix of embeddings is kept in a temporary file
-
 
 @dataclass(frozen=True)
 class EvolveSettings:
     method: Literal["esl", "esl-published", "subcenter", "skh"] = "esl"  # where the sub-centers come from
-    rounds: int = 3  # rounds of merging and reassigning, for `esl`
+    rounds: int = 4  # rounds of merging and reassigning, for `esl`
     search: Literal["auto", "exact", "approximate"] = "auto"  # auto: approximate for large sets only
     head_epochs: int = 20  # of a head that a published method has to train on the frozen embeddings
     max_angle_degrees: float = 75  # `subcenter` and `skh` drop an image that is further from its dominant center

@@ -1,11 +1,14 @@
 """The demo's input, and its score against the truth."""
 
 import io
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from PIL import Image
 
 from curation import schema, storage
 from curation.commands import project
@@ -16,8 +19,23 @@ from curation.runs.run import Run
 
 IMAGES_PER_PERSON = (12, 28)
 STRANGERS_PER_PERSON = 3
+NOISE = replace(noise.MIXES["mixed"], placeholder=0.02, failed_crop=0.01, filmed=0.003, alike=0.7)
 REPOSTED_SHARE = 0.01
 TRUTH = "truth.parquet"
+
+
+def _draw(
+    planted: noise.Planted, cast: list[demo_faces.Person], person: np.ndarray, rng: np.random.Generator
+) -> Iterator[Image.Image]:
+    before, photo = -1, demo_faces.placeholder()
+    for row, kind in zip(planted.rows, planted.kind, strict=True):
+        if row < 0:
+            yield demo_faces.placeholder() if noise.KINDS[kind] == "placeholder" else demo_faces.failed_crop(rng)
+        elif row == before:
+            yield demo_faces.next_frame(photo, rng)
+        else:
+            before, photo = row, demo_faces.photograph(cast[person[row]], rng)
+            yield photo
 
 
 def make(folder: Path, people: int, seed: int) -> int:
@@ -28,14 +46,16 @@ def make(folder: Path, people: int, seed: int) -> int:
     sizes = np.r_[rng.integers(*IMAGES_PER_PERSON, people), np.ones(STRANGERS_PER_PERSON * people, int)]
     cast = [demo_faces.invent(rng) for _ in sizes]
     person = np.repeat(np.arange(len(sizes)), sizes)
-    rows, label, _ = noise.plant(person, noise.MIXES["mixed"], seed)
+    planted = noise.plant(person, NOISE, seed, looks=demo_faces.looks(cast))
     files = []
-    with progress("Drawing faces", len(rows)) as advance:
-        for who, name in zip(person[rows], label, strict=True):
-            demo_faces.photograph(cast[who], rng).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+    with progress("Drawing faces", len(planted.rows)) as advance:
+        for name, who, picture in zip(
+            planted.label, planted.truth(person), _draw(planted, cast, person, rng), strict=True
+        ):
+            picture.save(jpeg := io.BytesIO(), "JPEG", quality=90)
             files += [(name, who, jpeg.getvalue())] * (2 if rng.random() < REPOSTED_SHARE else 1)
             advance(1)
-    files.append((0, len(sizes), b"a download that failed"))
+    files.append((0, -1, b"a download that failed"))
     truth = []
     for number, (name, who, content) in zip(rng.permutation(len(files)), files, strict=True):
         truth.append({"key": (key := f"name{name:03d}/{number:05d}.jpg"), "person": int(who)})

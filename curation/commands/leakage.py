@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from curation import storage
-from curation.arrays.grouping import group_sums
 from curation.arrays.search import Search
+from curation.arrays.vectors import group_sums
 from curation.cleaning.decide.override_file import COLUMNS, read_rows
 from curation.data.settings import IngestSettings
 from curation.data.shards import Manifest, embedding_matrix
@@ -63,7 +63,7 @@ def _sums(manifest: Manifest, label: np.ndarray) -> np.ndarray:
         if not start:
             sums = np.zeros((label.max() + 2, vectors.shape[1]), np.float32)  # the last row takes label -1
         present, group = np.unique(label[start : start + len(vectors)], return_inverse=True)
-        sums[present] += group_sums(vectors, group, len(present))
+        sums[present] += group_sums(vectors, group, len(present)).numpy()
         start += len(vectors)
     return sums[:-1]
 

@@ -10,7 +10,7 @@ from curation.data.shards import embedding_matrix
 from curation.errors import CurationError
 from curation.evaluation.cleaning import measure
 from curation.runs.run import Run
-from curation.stages import extract, labels
+from curation.stages import extract, labels, teacher
 
 MAX_IMAGES = 200_000  # a larger set is measured on a random choice of its people
 
@@ -27,6 +27,6 @@ def on_run(run: Run, mix: str, seed: int) -> dict[str, Any]:
     rows = np.sort(kept[np.argsort(turn[kept], kind="stable")[:MAX_IMAGES]])
     shards = manifest.take(rows, ["embedding", "norm"])
     vectors = np.concatenate([embedding_matrix(shard) * shard["norm"].to_numpy()[:, None] for shard in shards])
-    return measure(
-        vectors, person[rows], MIXES[mix], seed, run.config.evolve, replace(run.config.merge, overrides=None)
-    )
+    config, unseen = run.config, teacher.unseen(run)
+    merge, unseen = replace(config.merge, overrides=None), None if unseen is None else unseen[rows]
+    return measure(vectors, person[rows], MIXES[mix], seed, config.evolve, merge, config.runtime.device, unseen)

@@ -60,6 +60,33 @@ def invent(rng: np.random.Generator) -> Person:
     )
 
 
+def looks(people: list[Person]) -> np.ndarray:
+    """A unit vector for each, by which those with like skin and hair are alike."""
+    colours = np.array([[*person.skin, *person.hair] for person in people], float)
+    colours -= colours.mean(0)
+    return colours / np.linalg.norm(colours, axis=1, keepdims=True)
+
+
+def placeholder() -> Image.Image:
+    """The grey outline that a site shows where it has no photo."""
+    canvas = Image.new("RGB", (SIZE, SIZE), (230, 230, 230))
+    for outline in ((36, 20, 76, 66), (14, 72, 98, 150)):
+        ImageDraw.Draw(canvas).ellipse(outline, (150, 150, 150))
+    return canvas
+
+
+def failed_crop(rng: np.random.Generator) -> Image.Image:
+    """A corner of somebody's photo: background, and perhaps some hair."""
+    left = int(rng.choice([0, SIZE - SIZE // 6]))
+    return photograph(invent(rng), rng).crop((left, 0, left + SIZE // 6, SIZE // 6)).resize((SIZE, SIZE))
+
+
+def next_frame(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """The same photo a moment later."""
+    shift = tuple(rng.normal(0, 0.7, 2))
+    return photo.rotate(rng.normal(0, 1), Image.Resampling.BILINEAR, translate=shift, fillcolor=photo.getpixel((0, 0)))
+
+
 def photograph(person: Person, rng: np.random.Generator) -> Image.Image:
     """One picture, with its own pose, expression, background, light, focus and grain."""
     background = tuple(int(value) for value in rng.uniform(70, 190) + rng.normal(0, 14, 3))

@@ -31,7 +31,6 @@ class Screened:
 
 
 def screen(table: pa.Table, source: str, settings: IngestSettings, detector: Detector | None) -> Screened:
-    extras = [name for name in table.column_names if name not in (*COLUMNS, "embedding", "norm", "source")]
     for name, cause in (("key", Cause.NO_KEY), ("label", Cause.NO_LABEL)):
         blank = pc.equal(pc.utf8_trim_whitespace(table[name]), "").fill_null(True)
         table = reject(table, blank, cause, f"the {name} is empty")
@@ -44,7 +43,7 @@ def screen(table: pa.Table, source: str, settings: IngestSettings, detector: Det
         table, counts = _images(table, settings, detector)
         accepted = _rows(table.select(schema.IMAGE_SHARD.names), pending(table))
     kept = pending(table)
-    for name in extras:
+    for name in [name for name in table.column_names if name not in (*COLUMNS, "embedding", "norm", "source")]:
         accepted = accepted.append_column(name, _rows(table[name], kept))
 
     rejects = schema.REJECTS.empty_table()
@@ -112,21 +111,27 @@ def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None
             table = with_column(
                 table, name, pc.replace_with_mask(before, changed, pa.array(values.values(), COLUMNS[name]))
             )
+    if scores := {
+        row: change[schema.DETECTOR_SCORE] for row, change in changes.items() if schema.DETECTOR_SCORE in change
+    }:
+        table = with_column(table, schema.DETECTOR_SCORE, pa.array(map(scores.get, range(len(table))), pa.float32()))
     aligned = sum("image" in change for change in changes.values())
     return table, {"aligned": aligned, "other_size": int((crop & (width > 0) & (width != CROP_SIZE)).sum())}
 
 
 def _aligned(record: Record, size: str, detector: Detector | None) -> Record:
     photo = decode(record["image"])
+    change: Record = {}
     if (landmarks := record.get("landmarks")) is None:
         if detector is None:
             raise NeedsDetector(f"{record['key']} ({size})")
-        if (landmarks := detector.landmarks(photo, record.get("box"))) is None:
+        if (face := detector.find(photo, record.get("box"))) is None:
             return rejected(Cause.NO_FACE, f"no face found in {size}")
+        landmarks, change[schema.DETECTOR_SCORE] = face
     try:
         crop = align(photo, landmarks)
     except ValueError as error:
         return rejected(Cause.BAD_LANDMARKS, str(error))
     encoded = io.BytesIO()
     crop.save(encoded, "JPEG", quality=JPEG_QUALITY, subsampling=0, comment=b"")
-    return {"image": encoded.getvalue()}
+    return change | {"image": encoded.getvalue()}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from curation.cleaning.evolve.agglomerate import components
+from curation.arrays.components import components
 from curation.data.alignment import align
 from curation.errors import CurationError
 from curation.evaluation.crops import Embed, embed_blocks, read_image

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from curation.arrays.grouping import dots
+from curation.arrays.vectors import dots
 from curation.errors import CurationError
 from curation.evaluation.roc import Scores, Tally, groups_of
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 from torch.optim.sgd import sgd
 
 from curation.heads.margins import build_margin
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import PAPER_SCALE, HeadSettings
 from curation.heads.softmax import Negatives, margin_losses
-from curation.heads.team import Team
 
 START_DEVIATION = 0.01
 
@@ -58,7 +58,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HeadOutput:
     loss: Tensor  # the mean over the whole batch, the same on every worker
     subcenters: Tensor  # B: the row of the table that each image was assigned to
     cosines: Tensor  # B: to that row
@@ -74,10 +74,10 @@ class CenterHead(nn.Module):
                its cosine is above its `ignore_above` (Ma et al. 2022).
     """
 
-    def __init__(self, centers: Centers, settings: HeadSettings, team: Team, precision: torch.dtype) -> None:
+    def __init__(self, centers: Centers, settings: HeadSettings, workers: ProcessGroup, precision: torch.dtype) -> None:
         super().__init__()
-        self.settings, self.team, self.precision = settings, team, precision
-        self.margin = build_margin(settings).to(team.device, centers.vectors.dtype)
+        self.settings, self.workers, self.precision = settings, workers, precision
+        self.margin = build_margin(settings).to(workers.device, centers.vectors.dtype)
         self.hold(centers)
 
     def hold(self, centers: Centers) -> None:
@@ -85,20 +85,20 @@ class CenterHead(nn.Module):
         self.labels, self.ids, self.ignore_above = centers.labels, centers.ids, centers.ignore_above
         self.classes, self.counts = centers.labels.unique_consecutive(return_counts=True)
         ends = torch.cat([self.counts.new_zeros(1), self.counts.cumsum(0)])
-        part = self.team.part(len(self.classes))
+        part = self.workers.part(len(self.classes))
         self.own = slice(int(ends[part.start]), int(ends[part.stop]))
         self.vectors, self.velocity = (
-            table[self.own].detach().to(self.team.device, copy=self.team.size > 1)
+            table[self.own].detach().to(self.workers.device, copy=self.workers.size > 1)
             for table in (centers.vectors, centers.velocity)
         )
 
     def gather(self) -> Centers:
         """The whole table. Every worker must call this."""
-        vectors, velocity = self.team.concatenate(self.vectors), self.team.concatenate(self.velocity)
+        vectors, velocity = self.workers.concatenate(self.vectors), self.workers.concatenate(self.velocity)
         return Centers(vectors, velocity, self.labels, self.ids, self.ignore_above)
 
     def _sample(self, labels: Tensor, random: np.random.Generator) -> Tensor:
-        """This worker's rows of the batch's labels and of random others. The draw is the same for any team."""
+        """This worker's rows of the batch's labels and of random others. Every worker draws the same."""
         priority = torch.from_numpy(random.random(len(self.classes)))
         priority[torch.searchsorted(self.classes, labels)] = 2
         wanted = max(math.ceil(self.settings.sample_rate * len(self.classes)), len(labels.unique()))
@@ -106,9 +106,9 @@ class CenterHead(nn.Module):
         chosen[priority.topk(wanted, sorted=False).indices] = True
         return chosen.repeat_interleave(self.counts)[self.own].nonzero()[:, 0]
 
-    def forward(self, features: Tensor, labels: Tensor, step: Step) -> Verdict:
+    def forward(self, features: Tensor, labels: Tensor, step: Step) -> HeadOutput:
         """B x D raw features and, on the CPU, their labels. The centers' gradient is left in `self.used.grad`."""
-        kind, device = self.settings.head, self.team.device
+        kind, device = self.settings.head, self.workers.device
         rows = torch.arange(self.own.start, self.own.stop)
         self.sampled = self._sample(labels, step.random) if self.settings.sample_rate < 1 else None
         if self.sampled is not None:
@@ -144,26 +144,26 @@ class CenterHead(nn.Module):
             ignore_above=ignore_above,
             zero_above=self.settings.noise_filter_cosine,
         )
-        losses, cosines = margin_losses(features, table, picked, rule, self.team)
+        losses, cosines = margin_losses(features, table, picked, rule, self.workers)
         loss, plane = losses.min(0, keepdim=True)
-        subcenters = self.team.sum(rows.to(device)[picked.gather(0, plane)[0]] * held)
-        return Verdict(loss.mean(), subcenters, cosines.gather(0, plane)[0])
+        subcenters = self.workers.sum(rows.to(device)[picked.gather(0, plane)[0]] * held)
+        return HeadOutput(loss.mean(), subcenters, cosines.gather(0, plane)[0])
 
     def feature_gradient(self, features: Tensor) -> Tensor | None:
         """After `backward`. Each worker has only the part that came through its own centers."""
-        return None if features.grad is None else self.team.sum(features.grad)
+        return None if features.grad is None else self.workers.sum(features.grad)
 
     @torch.no_grad()
     def update(self, learning_rate: float, momentum: float, weight_decay: float) -> None:
         """One step of SGD on the centers that the last batch used. The others, and their momentum, stand still."""
         velocity = self.velocity if self.sampled is None else self.velocity[self.sampled]
-        descend([self.used], [velocity], learning_rate, momentum, weight_decay)
+        sgd_step([self.used], [velocity], learning_rate, momentum, weight_decay)
         if self.sampled is not None:
             self.vectors[self.sampled], self.velocity[self.sampled] = self.used, velocity
 
 
 @torch.no_grad()
-def descend(
+def sgd_step(
     weights: list[Tensor], velocities: list[Tensor], learning_rate: float, momentum: float, weight_decay: float
 ) -> None:
     """One step of SGD, in place, which uses up the gradients."""

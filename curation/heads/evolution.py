@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from curation.heads.centers import Centers
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import EslSettings
-from curation.heads.team import Team
 
 SEARCH_ROWS = 2048  # a side of one block of cosines between sub-centers
 MAX_DROPPED_SHARE = 0.5
@@ -142,13 +142,13 @@ class Round:
             self._log("drop", row, None, int(sizes[row]), float(self.statistics.mean[row]), self.settings.drop_cosine)
         self.heir[doomed] = -1
 
-    def merge(self, team: Team) -> None:
+    def merge(self, workers: ProcessGroup) -> None:
         limit = self.statistics.above(self.settings.merge_sigmas)
         if self.settings.max_merge_cosine is not None:
             limit = torch.where(limit.isfinite(), limit.clamp(max=self.settings.max_merge_cosine), limit)
         candidates = ((self.heir >= 0) & (limit <= 1)).nonzero()[:, 0]
         units = functional.normalize(self.centers.vectors[candidates], dim=1)
-        pairs = _close_pairs(units, limit[candidates], team)
+        pairs = _close_pairs(units, limit[candidates], workers)
         edges, cosines = candidates[pairs].tolist(), torch.linalg.vecdot(units[pairs[:, 0]], units[pairs[:, 1]])
         for (a, b), cosine in zip(edges, cosines.tolist(), strict=True):
             self._log("merge", b, a, int(self.statistics.count[b]), cosine, float(limit[[a, b]].max()))
@@ -179,15 +179,15 @@ class Round:
         return centers, images
 
 
-def _close_pairs(units: Tensor, limit: Tensor, team: Team) -> Tensor:
+def _close_pairs(units: Tensor, limit: Tensor, workers: ProcessGroup) -> Tensor:
     """Pairs a < b, in order, whose cosine reaches both their limits. The workers share the search."""
-    units, limit = units.to(team.device), limit.to(team.device)
-    found = [torch.empty((0, 2), dtype=torch.int64, device=team.device)]
-    for top in range(team.rank * SEARCH_ROWS, len(units), team.size * SEARCH_ROWS):
+    units, limit = units.to(workers.device), limit.to(workers.device)
+    found = [torch.empty((0, 2), dtype=torch.int64, device=workers.device)]
+    for top in range(workers.rank * SEARCH_ROWS, len(units), workers.size * SEARCH_ROWS):
         for left in range(top, len(units), SEARCH_ROWS):
             a, b = slice(top, top + SEARCH_ROWS), slice(left, left + SEARCH_ROWS)
             pairs = (units[a] @ units[b].T >= torch.maximum(limit[a, None], limit[b])).nonzero()
-            pairs += torch.tensor([top, left], device=team.device)
+            pairs += torch.tensor([top, left], device=workers.device)
             found.append(pairs[pairs[:, 0] < pairs[:, 1]])
-    pairs = team.concatenate(torch.cat(found))
+    pairs = workers.concatenate(torch.cat(found))
     return pairs[(pairs[:, 0] * len(units) + pairs[:, 1]).argsort()]

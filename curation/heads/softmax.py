@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from curation.heads.margins import Margin
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 
 BLOCK_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 25}  # the first stays in a CPU's cache
 LEFT_OUT = -1024.0  # a cosine whose exponential is 0, yet finite, so that a row with no negatives has no NaN
@@ -126,7 +126,7 @@ def _exponential(exponents: Tensor) -> Tensor:
 
 
 def margin_losses(
-    features: Tensor, centers: Tensor, picked: Tensor, rule: Negatives, team: Team
+    features: Tensor, centers: Tensor, picked: Tensor, rule: Negatives, workers: ProcessGroup
 ) -> tuple[Tensor, Tensor]:
     """Cross-entropy and target cosine, both planes x B, of B x D raw features.
 
@@ -144,12 +144,12 @@ def margin_losses(
 
     # ψ comes first, since a loss may shape the negatives by it; its gradient joins the table's in `_Pass`.
     with torch.no_grad():
-        known = team.sum(target_cosine(centers[picked]))
+        known = workers.sum(target_cosine(centers[picked]))
         rule.margin.observe(known, features.norm(dim=1))
         threshold = with_margin(known)
     negatives, rows = _Pass.apply(units, centers, picked, threshold, rule)
     cosine = target_cosine(rows)
     cosine = known + (cosine - cosine.detach())
-    negatives = team.join(negatives[None], team.size).logsumexp(0)
+    negatives = workers.join(negatives[None], workers.size).logsumexp(0)
     gap = negatives - rule.scale * with_margin(cosine)
     return torch.logaddexp(gap, torch.zeros_like(gap)), known

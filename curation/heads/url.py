@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from curation.errors import CurationError
-from curation.heads.centers import Centers, Step, Verdict, descend
+from curation.heads.centers import Centers, HeadOutput, Step, sgd_step
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
-from curation.heads.team import Team
 
 HIDDEN = 64  # the width of the confidence branch
 START_CONFIDENCE = 64.0
@@ -51,13 +51,13 @@ class UrlHead(nn.Module):
     masks: Tensor
     velocities: Tensor
 
-    def __init__(self, centers: Centers, settings: UrlSettings, team: Team) -> None:
+    def __init__(self, centers: Centers, settings: UrlSettings, workers: ProcessGroup) -> None:
         super().__init__()
         dimension, groups = centers.vectors.shape[1], settings.groups
         if dimension % groups or dimension < 2 * groups:
             raise CurationError(f"An embedding of {dimension} does not split into {groups} url.groups of 2 or more.")
         self.settings, self.centers, self.labels = settings, centers, centers.labels
-        self.vectors, self.velocity = centers.vectors.to(team.device), centers.velocity.to(team.device)
+        self.vectors, self.velocity = centers.vectors.to(workers.device), centers.velocity.to(workers.device)
         self.register_buffer("masks", _variation_masks(len(settings.variations), groups))
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
@@ -67,7 +67,7 @@ class UrlHead(nn.Module):
         nn.init.zeros_(last.weight)
         nn.init.constant_(last.bias, math.log(START_CONFIDENCE))
         self.register_buffer("velocities", torch.zeros(sum(weight.numel() for weight in self.parameters())))
-        self.to(team.device, centers.vectors.dtype)
+        self.to(workers.device, centers.vectors.dtype)
 
     def gather(self) -> Centers:
         return Centers(
@@ -82,7 +82,7 @@ class UrlHead(nn.Module):
         exponents = self.confidence(torch.cat([standard, energy], dim=1)) + energy.mean(1, keepdim=True).detach()
         return functional.normalize(groups, dim=2), exponents.clamp(-MAX_LOG_CONFIDENCE, MAX_LOG_CONFIDENCE).exp()
 
-    def forward(self, features: Tensor, labels: Tensor, step: Step) -> Verdict:
+    def forward(self, features: Tensor, labels: Tensor, step: Step) -> HeadOutput:
         settings, labels = self.settings, labels.to(features.device)
         units, confidence = self.describe(features)
         centers = functional.normalize(self.vectors.requires_grad_().unflatten(1, (settings.groups, -1)), dim=2)
@@ -91,13 +91,13 @@ class UrlHead(nn.Module):
             half = len(features) // 2
             units, confidence = self.describe(features.detach())
             scores = pair_score(*((units[at : at + half], confidence[at : at + half]) for at in (0, half)))
-            return Verdict(-scores.mean() / units.shape[2], labels, cosines)
+            return HeadOutput(-scores.mean() / units.shape[2], labels, cosines)
         logits = (units * confidence[..., None]).flatten(1) @ centers.flatten(1).T / settings.groups
         margins = logits.new_full((len(labels), 1), -settings.margin * step.margin_strength)
         loss = functional.cross_entropy(logits.scatter_add(1, labels[:, None], margins), labels)
         loss = loss + settings.confidence_weight * confidence.square().mean()
         assert step.variations is not None
-        return Verdict(loss + self._decorrelation(units, step.variations), labels, cosines)
+        return HeadOutput(loss + self._decorrelation(units, step.variations), labels, cosines)
 
     def _decorrelation(self, units: Tensor, variations: Tensor) -> Tensor:
         """λ_cls·L_cls + λ_adv·L_adv. The discriminator's own loss adds its gradient and nothing to the value."""
@@ -121,4 +121,4 @@ class UrlHead(nn.Module):
         weights: list[Tensor] = list(self.parameters())
         pieces = self.velocities.split([weight.numel() for weight in weights])
         velocities = [piece.view_as(weight) for piece, weight in zip(pieces, weights, strict=True)]
-        descend([self.vectors, *weights], [self.velocity, *velocities], learning_rate, momentum, weight_decay)
+        sgd_step([self.vectors, *weights], [self.velocity, *velocities], learning_rate, momentum, weight_decay)

@@ -9,13 +9,13 @@ import pyarrow.parquet as pq
 from curation import storage
 from curation.errors import CurationError
 from curation.runs.results import IMAGE_HASH, Results
-from curation.schema import Action
+from curation.schema import FILE_DIGEST, Action
 
 MAX_GROUPS = 1000  # a text column with more values than this names images or people, not groups
 MAX_NUMBERS = 12  # a numeric column with more values than this is cut into fifths
 LABEL_SIZES = (1, 2, 5, 10, 30, 100, 300)
 MIN_RATIO, MIN_SIGMAS, MIN_DROPPED = 1.25, 3.5, 5
-_OWN = {"source", "key", "label", "image", "embedding", "norm"}
+_OWN = {"source", "key", "label", "image", "embedding", "norm", FILE_DIGEST}
 _LABEL_HASH = pl.struct("source", "original_label").hash()
 
 

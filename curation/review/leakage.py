@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from curation.arrays.grouping import dots, lengths
 from curation.arrays.search import Search
+from curation.arrays.vectors import dots, lengths
 
 MIN_MARGIN = 1 / 3
 CROWD, CROWD_SHARE = 10, 0.05  # a face's look-alikes: the nearest 5% of the other side, and at most 10

@@ -16,12 +16,16 @@ _DONE = {
 _WHY = {
     Reason.OUTLIER: "it matches neither its label nor anyone else well enough",
     Reason.LOOSE_SUBCENTER: "it lies in a sub-center whose images do not hold together",
-    Reason.JUNK: "it lies in a cluster that resembles many people at once, as non-faces and hidden faces do",
+    Reason.JUNK: "it is one of a group of failed crops or hidden faces, scattered over many labels, that is no person",
+    Reason.PLACEHOLDER: "the same picture is under many labels, as a placeholder or a logo is",
+    Reason.DOUBTFUL_DETECTION: "the detector was unsure that it is a face, and it does not match its label",
+    Reason.FEATURELESS: "the teacher finds almost nothing of a face in it, and it does not match its label",
+    Reason.HARD_PHOTO: "it is too poor to be placed by its face, but it resembles its label",
     Reason.DUPLICATE: "it is a copy of another photo",
     Reason.MISFILED: "it matches that person better than its own label",
     Reason.SAME_PERSON: "its sub-center shows the same person as that label",
     Reason.OTHER_PERSON: "its sub-center shows someone other than the label's main person",
-    Reason.SINGLE_IMAGE: "it is its label's only photo, which is no evidence of noise",
+    Reason.SINGLE_IMAGE: "it is the only photo left in its label, which is no evidence of noise",
     Reason.OVERRIDE: "a verdict in the overrides file decides it",
     Reason.REMOVED: "its person was removed by the overrides file",
 }

@@ -51,7 +51,7 @@ class Results:
     @property
     def embeddings(self) -> pl.LazyFrame:
         """For each readable image: `source`, `key`, original `label`, unit `embedding` and its former `norm`."""
-        shards = _scan(*self.run.manifest("extract").locations)
+        shards = _scan(*self.run.manifest("extract").locations).select(schema.embedding_shard(1).names)
         dimension = len(shards.select("embedding").head(1).collect().item()) // 2
         return shards.with_columns(pl.col("embedding").bin.reinterpret(dtype=pl.Array(pl.Float16, dimension)))
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import psutil
 
 from curation import storage
-from curation.cleaning.settings import IN_MEMORY_BYTES
+from curation.arrays import IN_MEMORY_BYTES
 from curation.config import absolute
 from curation.data import sources
 from curation.errors import CurationError

@@ -19,11 +19,11 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from curation import schema, storage
 from curation.errors import CurationError
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.runtime.cluster import Pool
 from curation.training.job import Job
 
-RESTARTS = 3  # of the whole team, from the last checkpoint, when a worker dies
+RESTARTS = 3  # of all the workers, from the last checkpoint, when a worker dies
 POLL_SECONDS = 1.0
 
 
@@ -39,7 +39,7 @@ class _OneNodeBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group, backend_config) -> None:  # type: ignore[no-untyped-def]
-        name, size = f"curation-team-{uuid.uuid4().hex}", len(worker_group)
+        name, size = f"curation-group-{uuid.uuid4().hex}", len(worker_group)
         ray.get(
             [
                 worker_group.execute_single_async(rank, _meet, name, backend_config.backend, rank, size)
@@ -59,14 +59,14 @@ def _work(job: "ray.ObjectRef[Job]", status: str, threads: int) -> None:
     """One worker. Progress and a user's error go to the `status` file, so that the error starts no retry."""
     torch.set_num_threads(threads)
     context, task = ray.train.get_context(), ray.get(job)
-    team = Team(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
+    workers = ProcessGroup(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
 
     def report(step: int) -> None:
-        if team.rank == 0 and step % task.plan.log_steps == 0:
+        if workers.rank == 0 and step % task.plan.log_steps == 0:
             schema.write_json(status, {"step": step})
 
     try:
-        task.work(team, report)
+        task.work(workers, report)
     except CurationError as error:
         schema.write_json(status, {"error": str(error)})
 

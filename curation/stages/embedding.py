@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
+import xxhash
 
 from curation import schema, storage
 from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
@@ -17,6 +20,7 @@ from curation.runtime import spread
 from curation.stages import fingerprint
 
 if TYPE_CHECKING:
+    from curation.cleaning.model.photos import Images
     from curation.models.face import FaceModel
 
 RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
@@ -31,8 +35,20 @@ class _ShardEmbedder:
     def __call__(self, job: tuple[str, str]) -> tuple[int, str]:
         """Embed the shard at one location into another. Returns the number of images, and how they were computed."""
         table = schema.read_table(job[0], ["source", "key", "label", "image"])
-        schema.write_table(job[1], embedding_table(table, self.embed(table["image"].to_pylist())))
+        files = table["image"].to_pylist()
+        digests = pa.array(map(xxhash.xxh3_64_hexdigest, files), pa.string())
+        shard = embedding_table(table, self.embed(files)).append_column(schema.FILE_DIGEST, digests)
+        scores = pa.array(_detector_scores(job[0], len(table)), from_pandas=True)  # NaN becomes null
+        schema.write_table(job[1], shard.append_column(schema.DETECTOR_SCORE, scores))
         return len(table), f"{self.embed.precision} on {self.embed.device.type}"
+
+
+def _detector_scores(shard: str, rows: int) -> np.ndarray:
+    """NaN where there is none. A source may bring the column itself, and a list gives it as text."""
+    if schema.DETECTOR_SCORE not in schema.column_names(shard):
+        return np.full(rows, np.nan, np.float32)
+    column = pl.Series(schema.read_table(shard, [schema.DETECTOR_SCORE])[0])
+    return column.cast(pl.Float32, strict=False).to_numpy()
 
 
 def embed(run: Run, images: Manifest, model: Path) -> Manifest:
@@ -61,9 +77,10 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
     return result
 
 
-def load(manifest: Manifest, scratch: Path | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The unit vectors of a manifest as one matrix, on disk if it is large, and the lengths that they had."""
-    from curation.cleaning.model.prepare import allocate
+def load(manifest: Manifest, label: np.ndarray, unseen: np.ndarray | None, scratch: Path | None = None) -> "Images":
+    """The embeddings of a manifest as the cleaner takes them: one matrix, on disk if it is large."""
+    from curation.arrays.vectors import allocate
+    from curation.cleaning.model.photos import Images
 
     vectors, start = np.empty(0), 0
     for shard in map(embedding_matrix, manifest.tables(["embedding"])):
@@ -71,4 +88,11 @@ def load(manifest: Manifest, scratch: Path | None = None) -> tuple[np.ndarray, n
             vectors = allocate(manifest.rows, shard.shape[1], scratch)
         vectors[start : start + len(shard)] = shard
         start += len(shard)
-    return vectors, manifest.read(["norm"])["norm"].to_numpy()
+    digest = None
+    if all(schema.FILE_DIGEST in schema.column_names(location) for location in manifest.locations):
+        digests = pl.concat(pl.Series(table[0]).cast(pl.String) for table in manifest.tables([schema.FILE_DIGEST]))
+        digest = None if digests.has_nulls() else digests.hash().to_numpy()
+    scores = [
+        _detector_scores(name, shard.rows) for name, shard in zip(manifest.locations, manifest.shards, strict=True)
+    ]
+    return Images(vectors, manifest.read(["norm"])["norm"].to_numpy(), label, digest, np.concatenate(scores), unseen)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from curation import schema
+from curation.cleaning import evidence_file
 from curation.cleaning.cleaner import gather_evidence
 from curation.runs.run import Run
 from curation.runtime import spread
@@ -16,19 +17,16 @@ def run(run: Run) -> None:
     manifest, folder = extract.embeddings(run), run.folder("evolve")
     schema.write_table(folder / IMAGES, manifest.read(["source", "key", "label", "norm"]))
     given, config = labels.original(manifest), run.config
-    vectors, norm = embedding.load(manifest, folder)
+    images = embedding.load(manifest, given, teacher.unseen(run), folder)
     trained = run.folder("teacher") if teacher.is_trained(run) else None
-    if head := head_for(vectors, given, config.evolve, config.runtime.device, trained):
+    if head := head_for(images.embeddings, given, config.evolve, config.runtime.device, trained):
         head.save(folder)
     evidence = gather_evidence(
-        vectors,
-        norm,
-        given,
+        images,
         config.evolve,
         device=config.runtime.device,
-        folder=folder,
+        scratch=folder,
         head=head,
-        unseen=teacher.unseen(run),
         spread=partial(spread.map_arrays, runtime=config.runtime),
     )
-    evidence.save(folder)
+    evidence_file.save(evidence, folder)

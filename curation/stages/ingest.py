@@ -21,7 +21,7 @@ from curation.progress import console, progress
 from curation.runs.run import MANIFEST_FILE, Run
 from curation.runtime import spread
 
-REVISION = 3  # raise it when the same input would give other shards
+REVISION = 4  # raise it when the same input would give other shards
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
 
 

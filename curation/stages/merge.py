@@ -3,9 +3,9 @@
 import polars as pl
 
 from curation import schema
+from curation.cleaning import evidence_file
 from curation.cleaning.decide.decisions import decide
 from curation.cleaning.decide.override_file import read_overrides
-from curation.cleaning.evidence import Evidence
 from curation.cleaning.tables.outcome import Outcome
 from curation.cleaning.tables.questions import review
 from curation.cleaning.tables.summary import summarise
@@ -17,7 +17,7 @@ PIECE_ROWS = 1 << 19
 
 def run(run: Run) -> None:
     settings, folder = run.config.merge, run.folder("evolve")
-    evidence = Evidence.load(folder)
+    evidence = evidence_file.load(folder)
     images, rejects = pl.DataFrame(schema.read_table(folder / evolve.IMAGES)), pl.DataFrame(ingest.rejects(run))
     overrides = read_overrides(settings.overrides, images, evidence.given, rejects) if settings.overrides else []
     outcome = Outcome(images, rejects, evidence, decide(evidence, settings, overrides))

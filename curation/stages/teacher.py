@@ -36,15 +36,14 @@ def unseen(run: Run) -> np.ndarray | None:
 
 
 def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
+    from curation.cleaning.model.photos import Images
     from curation.stages import embedding, train
     from curation.training.self_training import Teacher, train_teachers
 
-    def teach(
-        settings: TeacherSettings, label: np.ndarray, before: Teacher | None
-    ) -> tuple[Teacher, np.ndarray, np.ndarray]:
+    def teach(settings: TeacherSettings, label: np.ndarray, before: Teacher | None) -> tuple[Teacher, Images]:
         fit = partial(train.fit, run, settings, manifest, label, after=before.job if before else None)
         teacher = Teacher(fit(scratch), fit)  # a finished job is in the store, so a second fit only writes it out
-        return teacher, *embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), scratch)
+        return teacher, embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), given, held_out, scratch)
 
     out.mkdir(parents=True, exist_ok=True)
     with cluster.held(run.config.runtime), tempfile.TemporaryDirectory(dir=out) as folder:

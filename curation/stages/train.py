@@ -12,7 +12,7 @@ import torch
 from curation import storage
 from curation.data.shards import Manifest
 from curation.errors import CurationError
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.models import hardware
 from curation.progress import console, progress
 from curation.runs.run import Run
@@ -90,7 +90,7 @@ def fit(
 def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> None:
     runtime = run.config.runtime
     if not cluster.wants_ray(runtime, large):
-        job.work(Team(hardware.choose_device(runtime.device)), report)
+        job.work(ProcessGroup(hardware.choose_device(runtime.device)), report)
         return
     job.source()  # finds the images' byte ranges once for all workers, and any fault before Ray starts
     with cluster.connect(runtime) as resources:

@@ -11,7 +11,7 @@ import numpy as np
 
 from curation import schema, storage
 from curation.data.shards import Manifest
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.models import export, hardware
 from curation.models.face import FaceModel
 from curation.training.checkpoint import Checkpoint
@@ -34,17 +34,17 @@ class Job:
     def source(self) -> ShardImages:
         return ShardImages(self.manifest, self.model.preprocessing.size, self.plan.settings)
 
-    def work(self, team: Team, report: Callable[[int], None]) -> None:
+    def work(self, workers: ProcessGroup, report: Callable[[int], None]) -> None:
         """Train from the checkpoint to the last step. `report` is told the number of each finished step."""
-        trainer = Trainer(self.model, self.source(), self.plan, Checkpoint.load(self.checkpoint), team)
-        trainer.origin |= {"workers": team.size, "device": team.device.type}
+        trainer = Trainer(self.model, self.source(), self.plan, Checkpoint.load(self.checkpoint), workers)
+        trainer.origin |= {"workers": workers.size, "device": workers.device.type}
         trainer.origin["precision"] = hardware.precision_name(trainer.precision)
 
         def after_step() -> None:
             step = trainer.position.step
             if step % self.plan.checkpoint_steps == 0 or step == self.plan.steps:
                 state = trainer.checkpoint()
-                if team.rank == 0:
+                if workers.rank == 0:
                     state.save(self.checkpoint)
             report(step)
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.training.sources import Source
 
 MAX_THREADS = 8
@@ -49,11 +49,15 @@ def pair_order(labels: np.ndarray, batch_size: int, seed: int, epoch: int) -> np
 
 
 def load(
-    source: Source, order: np.ndarray, team: Team, first: int = 0, seed_and_epoch: tuple[int, int] | None = None
+    source: Source,
+    order: np.ndarray,
+    workers: ProcessGroup,
+    first: int = 0,
+    seed_and_epoch: tuple[int, int] | None = None,
 ) -> Generator[Batch, None, None]:
     """The batches of `order` from `first` on, read ahead by threads, and augmented if there is a seed."""
     batch_size = order.shape[1]
-    part, on_gpu = team.part(batch_size), team.device.type == "cuda"
+    part, on_gpu = workers.part(batch_size), workers.device.type == "cuda"
 
     def read(index: int) -> tuple[torch.Tensor, torch.Tensor]:
         seeds = None
@@ -70,5 +74,5 @@ def load(
         for index in range(first, len(order)):
             while len(ahead) <= threads and (later := next(waiting, None)) is not None:
                 ahead.append(pool.submit(read, later))
-            inputs, variations = (tensor.to(team.device, non_blocking=True) for tensor in ahead.popleft().result())
+            inputs, variations = (tensor.to(workers.device, non_blocking=True) for tensor in ahead.popleft().result())
             yield Batch(torch.from_numpy(order[index]), inputs, variations)

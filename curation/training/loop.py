@@ -1,4 +1,4 @@
-"""The one training loop: for the teacher, for heads on frozen embeddings and for the retrain, on any team."""
+"""The one training loop: for the teacher, for heads on frozen embeddings and for the retrain, on any workers."""
 
 import math
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from curation.errors import CurationError
-from curation.heads.centers import CenterHead, Centers, Step, descend
+from curation.heads.centers import CenterHead, Centers, Step, sgd_step
 from curation.heads.evolution import Images, Round, is_due
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.heads.url import UrlHead
 from curation.models import hardware
 from curation.training import muon
@@ -36,34 +36,36 @@ def first_checkpoint(
 
 
 class Trainer:
-    """Goes on from a checkpoint, whose tensors it takes over. Every worker of the team makes the same calls."""
+    """Goes on from a checkpoint, whose tensors it takes over. Every worker makes the same calls."""
 
-    def __init__(self, network: nn.Module, source: Source, plan: Plan, start: Checkpoint, team: Team) -> None:
-        self.source, self.plan, self.settings, self.team = source, plan, plan.settings, team
-        if plan.batch_size < 2 * team.size:
+    def __init__(
+        self, network: nn.Module, source: Source, plan: Plan, start: Checkpoint, workers: ProcessGroup
+    ) -> None:
+        self.source, self.plan, self.settings, self.workers = source, plan, plan.settings, workers
+        if plan.batch_size < 2 * workers.size:
             raise CurationError(
-                f"A batch of {plan.batch_size} leaves under 2 images for each of {team.size} workers: "
+                f"A batch of {plan.batch_size} leaves under 2 images for each of {workers.size} workers: "
                 "raise batch_size, or lower runtime.workers."
             )
-        precision = hardware.choose_precision(team.device, self.settings.precision)
+        precision = hardware.choose_precision(workers.device, self.settings.precision)
         self.precision = torch.float32 if precision == torch.float16 else precision  # which would need loss scaling
         hardware.keep_freed_memory()
         network.load_state_dict(start.network)
-        self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(workers.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.weights: dict[str, Tensor] = {
             name: weight for name, weight in network.named_parameters() if weight.requires_grad
         }
         self.velocity = {name: torch.zeros_like(weight) for name, weight in self.weights.items()}
         for name, velocity in start.velocity.items():
             self.velocity[name].copy_(velocity)
-        shared = team.size > 1 and self.weights
+        shared = workers.size > 1 and self.weights
         self.replica = DistributedDataParallel(network, broadcast_buffers=False) if shared else network
         if self.settings.compile:
             self.replica = torch.compile(self.replica, dynamic=False)  # type: ignore[assignment]
         self.head = (
-            UrlHead(start.centers, self.settings.url, team)
+            UrlHead(start.centers, self.settings.url, workers)
             if self.settings.head == "url"
-            else CenterHead(start.centers, self.settings, team, self.precision)
+            else CenterHead(start.centers, self.settings, workers, self.precision)
         )
         if start.head:
             self.head.load_state_dict(start.head)
@@ -77,7 +79,7 @@ class Trainer:
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
         """Train to the plan's last step. In `after_step`, the state is fit to be saved."""
         at, plan, seed = self.position, self.plan, self.settings.seed
-        with torch.random.fork_rng([self.team.device] if self.team.device.type == "cuda" else []):
+        with torch.random.fork_rng([self.workers.device] if self.workers.device.type == "cuda" else []):
             while at.step < plan.steps:
                 labels = self.images.labels.numpy()
                 if at.step < plan.pairs_from:
@@ -86,7 +88,7 @@ class Trainer:
                 else:
                     order = pair_order(labels, plan.batch_size, seed, at.epoch)[: at.batch + plan.steps - at.step]
                 self._set_mode()
-                with closing(load(self.source, order, self.team, at.batch, (seed, at.epoch))) as batches:
+                with closing(load(self.source, order, self.workers, at.batch, (seed, at.epoch))) as batches:
                     for batch in batches:
                         self._step(batch)
                         if at.batch == len(order):
@@ -100,24 +102,24 @@ class Trainer:
                 module.eval()
 
     def _step(self, batch: Batch) -> None:
-        at, settings, team, size = self.position, self.settings, self.team, len(batch.rows)
+        at, settings, workers, size = self.position, self.settings, self.workers, len(batch.rows)
         random = np.random.default_rng((settings.seed, Stream.STEP, at.step))
-        torch.manual_seed(int(random.integers(1 << 62)) + team.rank)  # for dropout
-        variations = team.join(batch.variations, size) if settings.head == "url" else None
+        torch.manual_seed(int(random.integers(1 << 62)) + workers.rank)  # for dropout
+        variations = workers.join(batch.variations, size) if settings.head == "url" else None
         step = Step(random, self.plan.margin_strength(at.step), variations, at.step >= self.plan.pairs_from)
-        with hardware.autocast(team.device, self.precision), torch.set_grad_enabled(not step.pairs):
+        with hardware.autocast(workers.device, self.precision), torch.set_grad_enabled(not step.pairs):
             own = self.replica(batch.inputs).float()
-        features = team.join(own.detach(), size).requires_grad_(own.requires_grad)
-        verdict = self.head(features, self.images.labels[batch.rows], step)
-        verdict.loss.backward()
+        features = workers.join(own.detach(), size).requires_grad_(own.requires_grad)
+        output = self.head(features, self.images.labels[batch.rows], step)
+        output.loss.backward()
         if (gradient := self.head.feature_gradient(features)) is not None:
-            own.backward(gradient[team.part(size)] * team.size)  # the replicas' gradients are averaged
+            own.backward(gradient[workers.part(size)] * workers.size)  # the replicas' gradients are averaged
         norm = (
             nn.utils.clip_grad_norm_(self.network.parameters(), settings.max_gradient_norm or math.inf)
             if own.requires_grad
             else torch.zeros(())
         )
-        loss = verdict.loss.item()
+        loss = output.loss.item()
         if not math.isfinite(loss + norm.item()):
             raise CurationError(
                 f"Training stopped before the update of step {at.step + 1}: the loss is {loss:g} and the gradient's "
@@ -127,11 +129,11 @@ class Trainer:
         weights, velocities = list(self.weights.values()), list(self.velocity.values())
         if settings.optimizer == "muon":
             muon.step(weights, velocities, rate, settings.momentum, self.precision)
-        descend(weights, velocities, rate, settings.momentum, settings.weight_decay)
+        sgd_step(weights, velocities, rate, settings.momentum, settings.weight_decay)
         self.head.update(rate, settings.momentum, settings.weight_decay)
         # NumPy, since with a repeated row it always keeps the last value.
-        self.images.subcenters.numpy()[batch.rows] = verdict.subcenters.cpu().numpy()
-        self.images.cosines.numpy()[batch.rows] = cosines = verdict.cosines.cpu().numpy()
+        self.images.subcenters.numpy()[batch.rows] = output.subcenters.cpu().numpy()
+        self.images.cosines.numpy()[batch.rows] = cosines = output.cosines.cpu().numpy()
         at.step, at.batch = at.step + 1, at.batch + 1
         self._log(loss, float(cosines.mean()), rate)
 
@@ -150,13 +152,13 @@ class Trainer:
         """The features of some images, not augmented, under the first worker's batch-norm statistics."""
         self.network.eval()
         for buffer in self.network.buffers():
-            self.team.follow_first(buffer)
+            self.workers.follow_first(buffer)
         size = self.plan.batch_size
         features = []
-        for batch in load(self.source, np.resize(rows.numpy(), (-(-len(rows) // size), size)), self.team):
-            with hardware.autocast(self.team.device, self.precision):
+        for batch in load(self.source, np.resize(rows.numpy(), (-(-len(rows) // size), size)), self.workers):
+            with hardware.autocast(self.workers.device, self.precision):
                 own = self.network(batch.inputs).float()
-            features.append(self.team.join(own, size).cpu())
+            features.append(self.workers.join(own, size).cpu())
         return torch.cat(features)[: len(rows)]
 
     def _evolve(self) -> None:
@@ -171,7 +173,7 @@ class Trainer:
         if esl.drop:
             changes.drop()
         if esl.merge:
-            changes.merge(self.team)
+            changes.merge(self.workers)
         centers, self.images = changes.finish()
         assert isinstance(self.head, CenterHead)
         self.head.hold(centers)

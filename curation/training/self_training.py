@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from curation.arrays.grouping import group_sums, ranks
+from curation.arrays.grouping import ranks
 from curation.arrays.search import Search
+from curation.arrays.vectors import group_sums
 from curation.cleaning.cleaner import gather_evidence
 from curation.cleaning.decide.decisions import decide
+from curation.cleaning.model.photos import Images
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.models.hardware import choose_device
 from curation.progress import console
@@ -32,8 +34,8 @@ class Teacher:
     publish: Callable[[Path], object]  # writes its files into a folder
 
 
-# Trains on the labels, going on from an earlier teacher, and gives every image's unit vector and norm.
-Teach = Callable[[TeacherSettings, np.ndarray, Teacher | None], tuple[Teacher, np.ndarray, np.ndarray]]
+# Trains on the labels, going on from an earlier teacher, and embeds every image.
+Teach = Callable[[TeacherSettings, np.ndarray, Teacher | None], tuple[Teacher, Images]]
 
 
 def choose_unseen(given: np.ndarray) -> np.ndarray:
@@ -72,8 +74,8 @@ def train_teachers(
     rounds: list[dict[str, Any]] = []
     kept, score = 1, -1.0
     for number in range(1, settings.rounds + 1):
-        teacher, vectors, norm = teach(_recipe(settings, number), label, teacher)
-        found = agreement(vectors, given, unseen, search)
+        teacher, images = teach(_recipe(settings, number), label, teacher)
+        found = agreement(images.embeddings, given, unseen, search)
         rounds.append({"round": number, "images": int((label >= 0).sum()), "agreement": found})
         console.print(f"Teacher {number} puts {found:.1%} of the images that it has not seen under their label.")
         gain = found > score * (1 + MIN_GAIN)
@@ -81,9 +83,9 @@ def train_teachers(
             best, kept, score = teacher, number, found
         if not gain or number == settings.rounds:
             break
-        evidence = gather_evidence(vectors, norm, given, EvolveSettings(), device=device, folder=scratch, unseen=unseen)
+        evidence = gather_evidence(images, EvolveSettings(), device=device, scratch=scratch)
         # A draft only trains the next teacher, so even a weak one's guesses are followed.
-        draft = decide(replace(evidence, weak=False), MergeSettings(purity=DRAFT_PURITY)).label
+        draft = decide(replace(evidence, fit=None), MergeSettings(purity=DRAFT_PURITY)).label
         label = np.where(unseen, -1, draft)
         if (np.bincount(label[label >= 0]) >= settings.min_images).sum() < 2:
             break

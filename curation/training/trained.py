@@ -11,8 +11,8 @@ from torch.nn import functional
 from curation import schema
 from curation.cleaning.settings import EvolveSettings
 from curation.errors import CurationError
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import HeadName
-from curation.heads.team import Team
 from curation.models import hardware
 from curation.training.checkpoint import Checkpoint
 from curation.training.loop import Trainer, first_checkpoint
@@ -100,7 +100,7 @@ def fit_head(embeddings: np.ndarray, labels: np.ndarray, settings: TrainSettings
     labels, names = trainable(labels, settings.min_images)
     plan, network = make_plan(settings, labels), nn.Identity()
     start = first_checkpoint(network, embeddings.shape[1], labels, plan, {})
-    trainer = Trainer(network, Embeddings(embeddings), plan, start, Team(hardware.choose_device(device)))
+    trainer = Trainer(network, Embeddings(embeddings), plan, start, ProcessGroup(hardware.choose_device(device)))
     trainer.run()
     return TrainedHead.of(trainer.checkpoint(), labels, names)
 

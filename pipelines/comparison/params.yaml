@@ -1,18 +1,20 @@
-data: ../../../shared  # holds faces/NAME.parquet, with the columns `identity` and `embedding`
-faces: [lfw, cfp]
-mixes: [light, mixed, flips, splits, heavy]
-max_images: 60  # of a person
-sweep:  # the plot: every share of the mix `heavy`, times each level
-  faces: cfp
-  levels: [0.1, 0.3, 0.6, 1.0, 1.3]
-first_seed: 100
-seeds:  # the methods, and how many seeds each gets: the slow ones get few
-  nothing: 10
-  centroid_cut: 10
-  dbscan_merge: 3
-  cleanlab: 2
-  average_linkage: 3
-  subcenter: 1
-  skh: 1
-  esl-published: 1
-  esl: 10
+data: ../../../shared  # holds the tables below, and wild/junk.parquet
+faces:  # each a table with `identity`, and a column of embeddings for each teacher. Look-alikes are chosen by another one
+  celeba: {table: wild/celeba.parquet, teachers: [casia, w600k], mixes: [scrape, lookalikes, placeholders, clean]}
+  fiw: {table: wild/fiw.parquet, teachers: [casia, w600k], mixes: [scrape, lookalikes, relatives, clean]}
+  pins: {table: wild/pins.parquet, teachers: [casia, w600k], mixes: [scrape, mostly_wrong, video]}
+  rof: {table: wild/rof.parquet, teachers: [casia, w600k], mixes: [scrape, mostly_wrong, clean]}
+  lfw: {table: faces/lfw.parquet, teachers: [embedding], mixes: [light, mixed, flips, splits, heavy]}
+  cfp: {table: faces/cfp.parquet, teachers: [embedding], mixes: [light, mixed, flips, splits, heavy]}
+max_images: {default: 60, video: 8}  # of a person, by mix
+first_seed: 700
+methods:  # how many seeds each gets, and for the slow ones, which faces
+  nothing: {seeds: 3}
+  centroid_cut: {seeds: 3}
+  dbscan_merge: {seeds: 1}
+  average_linkage: {seeds: 1}
+  cleanlab: {seeds: 1, faces: [pins, cfp], mixes: [scrape, mixed]}
+  subcenter: {seeds: 1, faces: [pins, cfp], mixes: [scrape, mixed]}
+  skh: {seeds: 1, faces: [pins, cfp], mixes: [scrape, mixed]}
+  esl-published: {seeds: 1, faces: [pins, cfp], mixes: [scrape, mixed]}
+  esl: {seeds: 3}

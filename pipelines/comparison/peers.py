@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.cluster import hierarchy
-from scipy.sparse import csgraph, csr_matrix
+from scipy.sparse import block_diag, csgraph, csr_matrix
 from scipy.spatial.distance import squareform
 from sklearn.cluster import DBSCAN
 from sklearn.neighbors import sort_graph_by_row_values
 from sklearn.preprocessing import normalize
 
-COSINES = np.arange(0.2, 0.66, 0.05)
+COSINES = np.arange(0.15, 0.76, 0.05)
 
 
 def _centers(vectors: np.ndarray, label: np.ndarray) -> np.ndarray:
@@ -32,9 +32,10 @@ def centroid_cut(vectors: np.ndarray, label: np.ndarray) -> Iterator[np.ndarray]
 def dbscan_merge(vectors: np.ndarray, label: np.ndarray) -> Iterator[np.ndarray]:
     """Keep each label's largest DBSCAN cluster, then join the labels whose centers are close."""
     # One run serves all labels, as images of different labels are put out of each other's reach.
-    pairs = np.nonzero(label[:, None] == label)
-    distance = np.maximum(1 - (vectors[pairs[0]] * vectors[pairs[1]]).sum(1), 1e-6)
-    graph = sort_graph_by_row_values(csr_matrix((distance, pairs)), warn_when_not_sorted=False)
+    groups = np.split(order := np.argsort(label), np.cumsum(np.bincount(label))[:-1])
+    within = block_diag([np.maximum(1 - vectors[rows] @ vectors[rows].T, 1e-6) for rows in groups], "coo")
+    graph = csr_matrix((within.data, (order[within.row], order[within.col])))
+    graph = sort_graph_by_row_values(graph, warn_when_not_sorted=False)
     for threshold in (-0.5, *COSINES[::2]):
         cluster = DBSCAN(1 - threshold, min_samples=2, metric="precomputed").fit_predict(graph)
         merit = np.where(cluster >= 0, np.bincount(cluster + 1)[cluster + 1] * len(label) + cluster, -1)
@@ -43,14 +44,14 @@ def dbscan_merge(vectors: np.ndarray, label: np.ndarray) -> Iterator[np.ndarray]
         kept = np.where(merit == best[label], label, -1)
         centers = _centers(vectors, kept)
         cosine = centers @ centers.T
-        for close in (0.5, 0.6, 0.7, 0.8):
+        for close in (0.4, 0.5, 0.6, 0.7, 0.8):
             yield np.append(csgraph.connected_components(csr_matrix(cosine >= close))[1], -1)[kept]
 
 
 def average_linkage(vectors: np.ndarray, label: np.ndarray) -> Iterator[np.ndarray]:
     """Forget the labels, and cluster all images."""
     tree = hierarchy.linkage(squareform(np.maximum(1 - vectors @ vectors.T, 0), checks=False), "average")
-    for threshold in np.arange(0.2, 0.66, 0.025):
+    for threshold in np.arange(0.15, 0.66, 0.025):
         yield hierarchy.fcluster(tree, 1 - threshold, "distance")
 
 

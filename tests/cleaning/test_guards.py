@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from curation.cleaning.cleaner import clean
-from curation.cleaning.decide.decisions import REASONS
 from curation.data.noise import MIXES, plant
 from curation.errors import CurationError
 from curation.evaluation.cleaning import label_error
-from curation.schema import Action, Reason
+from curation.schema import REASONS, Action, Reason
 
 
 def with_extra(world, vectors, labels):

@@ -5,9 +5,10 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
+import curation
 from curation import schema
+from curation.arrays import vectors as matrices
 from curation.cleaning.cleaner import clean
-from curation.cleaning.model import prepare
 from curation.evaluation.cleaning import label_error
 
 
@@ -103,7 +104,7 @@ def test_a_set_kept_on_disk_gives_the_same_result(world, monkeypatch):
     vectors, person = world.crowd(20)
     label = np.roll(person, 2)
     in_memory = clean(vectors, label).label
-    monkeypatch.setattr(prepare, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(matrices, "IN_MEMORY_BYTES", 0)
     assert np.array_equal(clean(vectors, label).label, in_memory)
 
 
@@ -118,3 +119,21 @@ def test_the_published_methods_write_the_same_files_and_obey_overrides(project, 
     assert schema.read_json(project.run.summary)["method"] == method
     rows = project.merge("verdict,a,b\nsame_image,1,21\n")
     assert rows["1"]["label"] == rows["21"]["label"] is not None
+
+
+def test_every_kept_image_has_its_own_similarity_and_confidence(faces, tmp_path):
+    embeddings, identity = faces("rof")
+    kept = curation.clean(embeddings, tmp_path, labels=identity).label_map.drop_nulls("label").collect()
+    assert kept["similarity"].null_count() == kept["confidence"].null_count() == 0
+    doubtful = kept.filter(pl.col("confidence") < 0.99)
+    assert len(doubtful) > 50 and doubtful["confidence"].n_unique() > 0.9 * len(doubtful)
+
+
+def test_accepting_the_changes_leaves_the_noise_found_as_it_was(noisy):
+    rows = noisy.merge()
+    before = schema.read_json(noisy.run.summary)["noise"]
+    lines = [f"drop,{key}" for key, row in rows.items() if row["reason"] == "outlier"]
+    lines += [f"relabel,p{p}/0,p{p}" for p in range(10, 20)] + ["same,alias,p0"]
+    noisy.merge("\n".join(["verdict,a,b", *lines]))
+    summary = schema.read_json(noisy.run.summary)
+    assert summary["reasons"]["override"] >= 20 and summary["noise"] == before

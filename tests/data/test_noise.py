@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from curation.data.noise import KINDS, MIXES, Noise, plant
+from curation.data.noisy_embeddings import looks_of, plant_embeddings
 
 IDENTITY = np.r_[np.repeat(np.arange(300), 20), 300 + np.arange(1000)]
 
@@ -39,3 +40,31 @@ def test_impossible_requests_are_refused():
         Noise(flip=1.5)
     with pytest.raises(ValueError, match="at least 3 people"):
         plant(np.arange(50), MIXES["mixed"])
+
+
+def test_wrong_labels_go_to_lookalikes_and_unevenly_if_asked():
+    looks = looks_of(np.random.default_rng(0).standard_normal((len(IDENTITY), 8)), IDENTITY)
+
+    def wrong(**options):
+        rows, label, kind = plant(IDENTITY, Noise(flip=0.2, outlier=0.1, **options), looks=looks)
+        owner = np.zeros(label.max() + 1, int)
+        owner[label[kind < 0]] = IDENTITY[rows[kind < 0]]
+        person, host = IDENTITY[rows[kind >= 0]], owner[label[kind >= 0]]
+        assert (person != host).all()
+        return (looks[person] * looks[host]).sum(1).mean(), np.bincount(host).max()
+
+    (likeness, most), alike, uneven = wrong(), wrong(alike=0.97), wrong(uneven=True)
+    assert abs(likeness) < 0.05 and alike[0] > 0.6 and uneven[1] > 3 * most
+
+
+def test_placeholders_are_copies_and_frames_are_close_to_their_photo():
+    embeddings = np.random.default_rng(0).standard_normal((len(IDENTITY), 64))
+    vectors, planted = plant_embeddings(embeddings, IDENTITY, Noise(placeholder=0.1, failed_crop=0.05, filmed=0.1))
+    copies, crops = (vectors[planted.kind == KINDS.index(kind)] for kind in ("placeholder", "failed_crop"))
+    assert (len(copies), len(np.unique(copies, axis=0)), len(np.unique(crops, axis=0))) == (600, 3, 300)
+    assert len(set(planted.truth(IDENTITY)[planted.rows < 0]) - set(IDENTITY)) == 900
+    rows, frames = planted.rows[planted.rows >= 0], vectors[planted.rows >= 0]
+    cosine = (frames * embeddings[rows]).sum(1) / np.linalg.norm(embeddings[rows], axis=1) ** 2
+    filmed = np.bincount(rows)[rows] > 1
+    assert len(set(rows[filmed])) == pytest.approx(600, rel=0.15)
+    assert 0.899 < cosine[filmed].min() < cosine[filmed].max() < 0.981 and np.allclose(cosine[~filmed], 1)

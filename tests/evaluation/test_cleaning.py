@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curation.data.noise import MIXES
+from curation.errors import CurationError
 from curation.evaluation.cleaning import label_error, measure
 
 
@@ -28,3 +29,16 @@ def test_measure_tells_a_good_teacher_from_a_useless_one(signal, repaired):
     for kind in result["kinds"].values():
         assert kind["planted"] > 0
         assert min(kind["precision"], kind["recall"]) > 0.9 if repaired else kind["recall"] < 0.1
+
+
+def test_measure_scores_withheld_images_apart_and_uses_the_device_that_is_set():
+    rng, person = np.random.default_rng(0), np.r_[np.repeat(np.arange(120), 12), 120 + np.arange(300)]
+    unseen = rng.random(len(person)) < 0.2
+    # The teacher has learnt the other images by heart.
+    embeddings = np.where(unseen, 0.3, 1.5)[:, None] * rng.standard_normal((420, 128))[person]
+    embeddings += rng.standard_normal(embeddings.shape)
+    result = measure(embeddings, person, MIXES["scrape"], unseen=unseen)
+    assert result["withheld"]["error_after"] > 1.3 * result["error_after"] > 0
+    assert result["kinds"]["placeholder"]["recall"] > 0.9
+    with pytest.raises(CurationError, match="no device cuda:9"):
+        measure(embeddings, person, MIXES["scrape"], device="cuda:9")

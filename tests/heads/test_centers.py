@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 
 from curation.heads import softmax
 from curation.heads.centers import CenterHead, Centers, Step
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import HeadSettings, LossName
-from curation.heads.team import Team
 
 LOSSES, HEADS = get_args(LossName), ("plain", "subcenter", "skh", "esl")
 CLASSES, DIMENSION, BATCH = 7, 5, 12  # few dimensions, so that cosines cover −1 to 1
@@ -37,11 +37,11 @@ def problem(settings, dtype=torch.float64):
 
 
 def run(settings, centers, features, labels, precision=None, device="cpu", seed=0):
-    head = CenterHead(centers, settings, Team(torch.device(device)), precision or features.dtype)
+    head = CenterHead(centers, settings, ProcessGroup(torch.device(device)), precision or features.dtype)
     features = features.to(device, copy=True).requires_grad_()
-    verdict = head(features, labels, Step(np.random.default_rng(seed)))
-    verdict.loss.backward()
-    return head, verdict, (verdict.loss.detach().cpu(), features.grad.cpu(), head.used.grad.cpu())
+    output = head(features, labels, Step(np.random.default_rng(seed)))
+    output.loss.backward()
+    return head, output, (output.loss.detach().cpu(), features.grad.cpu(), head.used.grad.cpu())
 
 
 def with_gradients(loss_of, features, vectors):
@@ -151,8 +151,8 @@ def test_an_image_with_every_negative_ignored_has_no_loss():
 def test_bfloat16_is_near_float32_and_the_target_is_exact(head, device):
     settings = HeadSettings("arcface", head)
     case = problem(settings, torch.float32)
-    (_, exact, expected), (_, verdict, results) = run(settings, *case), run(settings, *case, torch.bfloat16, device)
-    torch.testing.assert_close(verdict.cosines.cpu(), exact.cosines)
+    (_, exact, expected), (_, output, results) = run(settings, *case), run(settings, *case, torch.bfloat16, device)
+    torch.testing.assert_close(output.cosines.cpu(), exact.cosines)
     for result, truth in zip(results, expected, strict=True):
         assert (result - truth).norm() < 0.05 * truth.norm()
 
@@ -184,7 +184,7 @@ def test_the_update_is_pytorchs_sgd(momentum):
     centers, features, labels = problem(settings)
     reference = centers.vectors.clone().requires_grad_()
     optimizer = torch.optim.SGD([reference], lr=0.01, momentum=momentum, weight_decay=0.1)
-    head = CenterHead(centers, settings, Team(), torch.float64)
+    head = CenterHead(centers, settings, ProcessGroup(), torch.float64)
     for _ in range(3):
         head(features, labels, Step(np.random.default_rng(0))).loss.backward()
         reference.grad = head.used.grad.clone()
@@ -195,7 +195,7 @@ def test_the_update_is_pytorchs_sgd(momentum):
 
 def test_running_statistics_weigh_a_new_batch_by_a_hundredth():
     adaface, curricular = (
-        CenterHead(problem(HeadSettings())[0], HeadSettings(loss), Team(), torch.float64).margin
+        CenterHead(problem(HeadSettings())[0], HeadSettings(loss), ProcessGroup(), torch.float64).margin
         for loss in ("adaface", "curricularface")
     )
     cosines, norms = torch.tensor([[0.4, 0.6]]).double(), torch.tensor([10.0, 30.0]).double()

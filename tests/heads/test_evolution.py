@@ -6,8 +6,8 @@ import torch
 from curation.heads import evolution
 from curation.heads.centers import Centers
 from curation.heads.evolution import Images, Round, is_due
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import EslSettings
-from curation.heads.team import Team
 
 
 def circle(*degrees):
@@ -64,7 +64,7 @@ def test_merge_joins_components_under_their_smallest_label(monkeypatch):
     monkeypatch.setattr(evolution, "SEARCH_ROWS", 2)
     loose, tight = [0.5, 0.7], [0.9, 0.92]  # bars of 0.9 and 0.94; cos 22° is 0.927
     changes = start([180, 0, 202, 22, 44], [0, 1, 1, 2, 3], [loose, loose, tight, loose, loose], max_merge_cosine=None)
-    changes.merge(Team())
+    changes.merge(ProcessGroup())
     centers, images = changes.finish()
     assert [(event.other_subcenter, event.subcenter) for event in changes.events] == [(1, 3), (3, 4)]
     torch.testing.assert_close(centers.vectors, 2 * circle(180, 22, 202))
@@ -76,7 +76,7 @@ def test_merge_joins_components_under_their_smallest_label(monkeypatch):
 @pytest.mark.parametrize(("cap", "left"), [(None, 2), (0.9, 1)])
 def test_a_bar_above_one_merges_only_with_the_cap(cap, left):
     changes = start([0, 5], [0, 1], [[0.8, 1.0]] * 2, max_merge_cosine=cap)
-    changes.merge(Team())
+    changes.merge(ProcessGroup())
     assert len(changes.finish()[0].ids) == left
 
 

@@ -7,8 +7,8 @@ import torch
 
 from curation.errors import CurationError
 from curation.heads.centers import Centers, Step
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
-from curation.heads.team import Team
 from curation.heads.url import UrlHead, pair_score
 
 GROUPS, WIDTH = 4, 3
@@ -18,7 +18,7 @@ SETTINGS = UrlSettings(groups=GROUPS, attribute_columns=("smiling",))
 @pytest.fixture
 def head():
     torch.manual_seed(0)
-    head = UrlHead(Centers.of(torch.randn(5, GROUPS * WIDTH).double(), torch.arange(5)), SETTINGS, Team())
+    head = UrlHead(Centers.of(torch.randn(5, GROUPS * WIDTH).double(), torch.arange(5)), SETTINGS, ProcessGroup())
     torch.nn.init.normal_(head.confidence[-1].weight, std=0.1)
     return head
 
@@ -75,4 +75,4 @@ def test_finite_at_cosine_one_and_minus_one_on_a_batch_of_one(head, sign):
 
 def test_an_embedding_that_does_not_split_is_refused():
     with pytest.raises(CurationError, match="10 does not split into 4"):
-        UrlHead(Centers.of(torch.ones(2, 10), torch.arange(2)), SETTINGS, Team())
+        UrlHead(Centers.of(torch.ones(2, 10), torch.arange(2)), SETTINGS, ProcessGroup())

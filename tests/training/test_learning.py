@@ -12,8 +12,8 @@ from PIL import Image, ImageFilter
 from torch import nn
 
 from curation.errors import CurationError
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import EslSettings, LossName, UrlSettings
-from curation.heads.team import Team
 from curation.models.face import FaceModel, Preprocessing
 from curation.training import augment
 from curation.training.loop import Trainer, first_checkpoint
@@ -34,7 +34,7 @@ def linear(inputs, dimension):
 
 def start(network, dimension, source, labels, settings):
     plan = make_plan(replace(settings, precision="float32"), labels)
-    return Trainer(network, source, plan, first_checkpoint(network, dimension, labels, plan, {}), Team())
+    return Trainer(network, source, plan, first_checkpoint(network, dimension, labels, plan, {}), ProcessGroup())
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from curation.errors import CurationError
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
-from curation.heads.team import Team
 from curation.training import augment, sources
 from curation.training.loader import epoch_order, load, pair_order
 from curation.training.settings import TrainSettings
@@ -17,8 +17,8 @@ from curation.training.sources import ShardImages
 AUGMENTED = TrainSettings(augment="adaface")
 
 
-def pixels(source, order, team=None, first=0, epoch=0):
-    return torch.stack([batch.inputs for batch in load(source, order, team or Team(), first, (0, epoch))])
+def pixels(source, order, workers=None, first=0, epoch=0):
+    return torch.stack([batch.inputs for batch in load(source, order, workers or ProcessGroup(), first, (0, epoch))])
 
 
 def test_an_epoch_has_every_row_and_mixes_people_who_were_stored_together():
@@ -37,7 +37,9 @@ def test_batches_depend_on_neither_shards_nor_memory_nor_workers_nor_the_start(
     whole = pixels(source, order)
     assert torch.equal(pixels(source, order, first=3), whole[3:])
     assert not torch.equal(pixels(source, order, epoch=1), whole)
-    assert torch.equal(torch.cat([pixels(source, order, Team(rank=rank, size=3)) for rank in range(3)], 1), whole)
+    assert torch.equal(
+        torch.cat([pixels(source, order, ProcessGroup(rank=rank, size=3)) for rank in range(3)], 1), whole
+    )
     monkeypatch.setattr(sources, "DECODED_BYTES", 0)
     remote = write_shards(f"memory://{uuid.uuid4().hex}", patterns[0], 7, use_dictionary=False)
     source = ShardImages(remote, 16, AUGMENTED)

@@ -5,15 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation.arrays.grouping import cells, commonest, logit, lookup, sigmoid
+from curation.arrays.grouping import commonest, lookup
+from curation.cleaning.constants import EPSILON
 from curation.cleaning.decide.overrides import apply_overrides
 from curation.cleaning.decide.verdicts import Override
 from curation.cleaning.evidence import Evidence
 from curation.cleaning.evolve.agglomerate import People, agglomerate
+from curation.cleaning.model.scores import logit, sigmoid
 from curation.cleaning.settings import MergeSettings
-from curation.schema import Action, Reason
+from curation.schema import ACTIONS, REASONS, Action, Reason
 
-ACTIONS, REASONS = list(Action), list(Reason)
+USUAL_REASON = {
+    Action.DROP: Reason.OUTLIER,
+    Action.RELABEL: Reason.MISFILED,
+    Action.MERGE: Reason.SAME_PERSON,
+    Action.SPLIT: Reason.OTHER_PERSON,
+}
 
 
 @dataclass(frozen=True)
@@ -34,39 +41,35 @@ class Decisions:
     def did(self, action: Action) -> np.ndarray:
         return self.action == ACTIONS.index(action)
 
+    def because(self, reason: Reason) -> np.ndarray:
+        return self.reason == REASONS.index(reason)
+
 
 def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Override] = ()) -> Decisions:
+    """Each image goes to a node of the merge graph: a sub-center, or an empty node that its label has to itself."""
     given, graph, placement = evidence.given, evidence.graph, evidence.placement
-    real, labels = len(graph.strengths), int(given.max()) + 1
+    real, labels = len(graph.homes), int(given.max()) + 1
     needed = _needed_confidence(evidence, settings)
     threshold = max(settings.threshold, needed)
     people = agglomerate(graph, logit(threshold), nodes=real + labels)
 
-    rejected = lookup(evidence.rejected, placement["subcenter"], False)
-    likely = placement["probability"] >= max(settings.purity, 1e-6)
-    node = np.where(likely & ~rejected, placement["subcenter"], -1).astype(np.int64)
+    node = np.where(placement["probability"] >= max(settings.purity, EPSILON), placement["subcenter"], -1).astype(int)
     anchor = _anchors(given, node, people.person, real)
-    single = (node < 0) & (np.bincount(cells(given, evidence.photo)[0])[given] == 1)
+    single = _last_photos(evidence, node, anchor[given] >= real)
     node[single] = anchor[given[single]]
     if needed:
-        doubtful = _judge(evidence, node, anchor, people)[1] <= needed
-        node[doubtful] = anchor[given[doubtful]]
-    action, confidence = _judge(evidence, node, anchor, people)
-
-    reason = np.full(len(given), -1, np.int8)
-    for kind, why in _WHY.items():
-        reason[action == ACTIONS.index(kind)] = REASONS.index(why)
-    reason[rejected & (node < 0)] = REASONS.index(Reason.JUNK if graph.calibration else Reason.LOOSE_SUBCENTER)
-    reason[single], confidence[single] = REASONS.index(Reason.SINGLE_IMAGE), 1 - placement["probability"][single]
+        node = _undo_doubtful(evidence, node, anchor, people, needed)
+    action = _actions(evidence, node, anchor, people)
+    confidence, reason = _confidence(evidence, node, action, anchor, people), _reasons(evidence, action, single)
 
     if overrides:
         ruling = apply_overrides(overrides, given, node, placement["similarity"], anchor, people.person)
         node, people = ruling.node, agglomerate(graph, logit(threshold), ruling.constraints, ruling.nodes)
         removed = np.isin(given, ruling.removed)
         removed |= np.isin(lookup(people.person, node), people.person[anchor[ruling.removed]])
-        removed = np.isin(evidence.photo, evidence.photo[removed])
+        removed = np.isin(evidence.original, evidence.original[removed])
         node[removed] = -1
-        before, action = action, _judge(evidence, node, anchor, people)[0]
+        before, action = action, _actions(evidence, node, anchor, people)
         ruled = action != before
         ruled[ruling.named] = True
         reason[ruled], confidence[ruled] = REASONS.index(Reason.OVERRIDE), 1
@@ -74,34 +77,25 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
 
     used = np.isin(np.arange(len(people.person)), people.person[node[node >= 0]])
     label = np.where(used, np.cumsum(used) - 1, -1)[people.person]
-    subcenter = np.where(node < real, node, -1)
     return Decisions(
-        lookup(label, node),
-        action,
-        reason,
-        confidence,
-        subcenter,
-        label[anchor],
-        label[:real],
-        people,
-        threshold,
-        needed,
+        label=lookup(label, node),
+        action=action,
+        reason=reason,
+        confidence=confidence,
+        subcenter=np.where(node < real, node, -1),
+        main=label[anchor],
+        subcenter_label=label[:real],
+        people=people,
+        threshold=threshold,
+        needed=needed,
     )
 
 
 def _needed_confidence(evidence: Evidence, settings: MergeSettings) -> float:
     """What any change must exceed. A teacher that barely tells people apart cannot be sure, whatever it computes."""
-    if not evidence.weak or not evidence.graph.calibration:
+    if not evidence.fit or not evidence.fit.weak:
         return 0
-    return settings.weak_confidence if evidence.graph.calibration.separation >= 1 else 1
-
-
-_WHY = {
-    Action.DROP: Reason.OUTLIER,
-    Action.RELABEL: Reason.MISFILED,
-    Action.MERGE: Reason.SAME_PERSON,
-    Action.SPLIT: Reason.OTHER_PERSON,
-}
+    return settings.weak_confidence if evidence.fit.separation >= 1 else 1
 
 
 def _anchors(given: np.ndarray, node: np.ndarray, person: np.ndarray, real: int) -> np.ndarray:
@@ -114,26 +108,68 @@ def _anchors(given: np.ndarray, node: np.ndarray, person: np.ndarray, real: int)
     return np.where(anchor >= 0, anchor, real + np.arange(labels))
 
 
-def _judge(evidence: Evidence, node: np.ndarray, anchor: np.ndarray, people: People) -> tuple[np.ndarray, np.ndarray]:
-    """The name of what happened to each image, and the probability that it is right."""
-    nodes, given, placement = len(people.person), evidence.given, evidence.placement
+def _last_photos(evidence: Evidence, node: np.ndarray, vacant: np.ndarray) -> np.ndarray:
+    """The images of a photo that is most of what is left in a label without a person. Nothing speaks against it."""
+    placement = evidence.placement
+    left = vacant & (node < 0) & ((placement["suspicion"] < 0) | (placement["probability"] > 0.5))
+    in_photo, in_label = (np.bincount(group, left)[group] for group in (evidence.photo, evidence.given))
+    return left & (2 * in_photo > in_label)
+
+
+def _undo_doubtful(
+    evidence: Evidence, node: np.ndarray, anchor: np.ndarray, people: People, needed: float
+) -> np.ndarray:
+    """Images go back to their label's person unless their change is sure. If that too is a change, they stay behind."""
+    for fallback in (anchor[evidence.given], len(evidence.graph.homes) + evidence.given):
+        action = _actions(evidence, node, anchor, people)
+        doubtful = _confidence(evidence, node, action, anchor, people) <= needed
+        node = np.where(doubtful & (action != ACTIONS.index(Action.KEEP)), fallback, node)
+    return node
+
+
+def _actions(evidence: Evidence, node: np.ndarray, anchor: np.ndarray, people: People) -> np.ndarray:
+    """The name of what happened to each image."""
+    nodes, given = len(people.person), evidence.given
     person, main = lookup(people.person, node), people.person[anchor][given]
     owner = lookup(commonest(node, given, nodes), node)
     name = lookup(commonest(person, given, nodes), person)
-    on_its_own = (node >= len(evidence.rejected) + len(anchor)) & (name != given)  # moved by an override
+    on_its_own = (node >= len(evidence.graph.homes) + len(anchor)) & (name != given)  # moved by an override
     moved = ((owner != given) | on_its_own) & (person != main)
-    kinds = {Action.DROP: node < 0, Action.RELABEL: moved, Action.MERGE: name != given, Action.SPLIT: person != main}
-    action = np.select(list(kinds.values()), [ACTIONS.index(kind) for kind in kinds], ACTIONS.index(Action.KEEP))
+    split = (person != main) & (node != len(evidence.graph.homes) + given)
+    kinds = {Action.DROP: node < 0, Action.RELABEL: moved, Action.MERGE: name != given, Action.SPLIT: split}
+    codes = [ACTIONS.index(kind) for kind in kinds]
+    return np.select(list(kinds.values()), codes, ACTIONS.index(Action.KEEP)).astype(np.int8)
 
-    joined, parted = np.full(nodes, -np.inf), np.full(nodes, -np.inf)
-    for end in "ab":
-        np.maximum.at(joined, people.joins[end], people.joins["log_odds"])
-        np.maximum.at(parted, people.person[people.refused[end]], people.refused["log_odds"])
-    belongs = np.where(node == placement["subcenter"], placement["probability"], placement["at_home"])
-    chances = [
-        1 - placement["at_home"],
-        belongs,
-        belongs * sigmoid(lookup(joined, node)),
-        belongs * sigmoid(-lookup(parted, person)),
-    ]
-    return action.astype(np.int8), np.select(list(kinds.values()), chances, belongs).astype(np.float32)
+
+def _confidence(
+    evidence: Evidence, node: np.ndarray, action: np.ndarray, anchor: np.ndarray, people: People
+) -> np.ndarray:
+    """The probability that the image is where it belongs: with its person, or with nobody if the set lacks them."""
+    placement, person = evidence.placement, lookup(people.person, node)
+    likeliest = lookup(people.person, placement["subcenter"]) == person
+    shows = np.where(likeliest, placement["probability"], placement["at_home"]) * lookup(people.certainty, node, 1)
+    alone = np.where(placement["suspicion"] < 0, placement["nobody"], placement["probability"])
+    confidence = np.select([node < 0, node >= len(evidence.graph.homes)], [placement["nobody"], alone], shows)
+
+    # A group that is split off must also be someone other than the rest of its label.
+    a, b, main = (
+        people.person[people.refused["a"]],
+        people.person[people.refused["b"]],
+        np.unique(people.person[anchor]),
+    )
+    rejoin = np.full(len(people.person), -np.inf)
+    for group, other in ((a, b), (b, a)):
+        np.maximum.at(rejoin, group, np.where(np.isin(other, main), people.refused["log_odds"], -np.inf))
+    split = action == ACTIONS.index(Action.SPLIT)
+    confidence[split] *= sigmoid(-rejoin[person[split]])
+    return confidence.clip(0, 1).astype(np.float32)
+
+
+def _reasons(evidence: Evidence, action: np.ndarray, single: np.ndarray) -> np.ndarray:
+    usual = np.array([REASONS.index(USUAL_REASON[kind]) if kind in USUAL_REASON else -1 for kind in ACTIONS], np.int8)
+    reason, suspicion = usual[action], evidence.placement["suspicion"]
+    dropped, kept = action == ACTIONS.index(Action.DROP), action == ACTIONS.index(Action.KEEP)
+    reason[dropped & (suspicion >= 0)] = suspicion[dropped & (suspicion >= 0)]
+    reason[kept & (suspicion >= 0) & (evidence.placement["probability"] > 0.5)] = REASONS.index(Reason.HARD_PHOTO)
+    reason[single] = REASONS.index(Reason.SINGLE_IMAGE)
+    return reason

@@ -1,34 +1,42 @@
-"""The sub-centers nearest to each image in doubt. On a large set an image is searched for once, not every round."""
+"""The sub-centers nearest to each photo in doubt.
+
+On a large set a photo is searched for once, and after that only among the sub-centers that are new.
+"""
 
 import numpy as np
 
 from curation.arrays.grouping import find, lookup
-from curation.arrays.search import Search
-
-HITS = 4
-NEW_HITS = 2  # among the sub-centers that were produced since an image's search
-CHEAP_PAIRS = 2e7  # images x sub-centers up to which every round searches afresh
+from curation.arrays.search import APPROXIMATE_PAIRS, Search
+from curation.arrays.vectors import Matrix
+from curation.cleaning.constants import CANDIDATES
 
 
 class Candidates:
-    def __init__(self, vectors: np.ndarray, search: Search) -> None:
+    def __init__(self, vectors: Matrix, search: Search) -> None:
         self.vectors, self.search = vectors, search
         self.rows, self.hits = np.empty(0, int), np.empty((0, 0), np.int32)  # of the last round
         self.known = 0  # the sub-centers that there were then; later ones are numbered after them
 
-    def of(self, rows: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """Sub-centers, or -1, for each of some ascending rows."""
+    def update(self, rows: np.ndarray, sums: Matrix) -> np.ndarray:
+        """Find sub-centers for some ascending rows. Returns the rows that were searched for afresh."""
         everyone = np.arange(len(sums))
-        before = find(self.rows if len(rows) * len(sums) > CHEAP_PAIRS else self.rows[:0], rows)
+        before = find(self.rows if len(rows) * len(sums) > APPROXIMATE_PAIRS else self.rows[:0], rows)
         seen = before >= 0
-        fresh = self.search.nearest(self.vectors, rows[~seen], sums, everyone, HITS)
-        new = self.search.nearest(self.vectors, rows[seen], sums, everyone[self.known :], NEW_HITS)
+        fresh = self.search.nearest(self.vectors, rows[~seen], sums, everyone, CANDIDATES)
+        new = self.search.nearest(self.vectors, rows[seen], sums, everyone[self.known :], CANDIDATES // 2)
         kept = np.column_stack([self.hits[before[seen]], new])
         hits = np.full((len(rows), max(fresh.shape[1], kept.shape[1] * seen.any())), -1, np.int32)
         hits[~seen, : fresh.shape[1]] = fresh
         if seen.any():
             hits[seen, : kept.shape[1]] = kept
         self.rows, self.hits, self.known = rows, hits, len(sums)
+        return rows[~seen]
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """N x K sub-centers, or -1, for any rows."""
+        position = find(self.rows, rows)
+        hits = np.full((len(rows), self.hits.shape[1]), -1, np.int32)
+        hits[position >= 0] = self.hits[position[position >= 0]]
         return hits
 
     def renumber(self, number: np.ndarray) -> None:

@@ -4,13 +4,15 @@ from typing import Protocol
 
 import numpy as np
 
-from curation.arrays.grouping import best_of, cells, commonest, dots, find, group_sums, pair_codes
+from curation.arrays.grouping import best_of, cells, commonest, find, pair_codes, records
 from curation.arrays.search import Search
-from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence
-from curation.cleaning.evolve.agglomerate import EDGE, Graph, records
+from curation.arrays.vectors import dots, group_sums
+from curation.cleaning.constants import CANDIDATES, PUBLISHED_SCALE
+from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence, Round
+from curation.cleaning.evolve.agglomerate import EDGE, Graph
+from curation.cleaning.model.scores import Side
 from curation.cleaning.settings import EvolveSettings
-
-SCALE = 64  # turns a cosine's distance from its threshold into log-odds, so that `merge.threshold` can move it
+from curation.schema import REASONS, Reason
 
 
 class Head(Protocol):
@@ -39,29 +41,40 @@ def apply_rules(
         thresholds["max_angle_degrees"] = settings.max_angle_degrees
         gone = similarity < np.cos(np.radians(settings.max_angle_degrees))
 
-    # Images that the head never saw stay together under their label; those that ESL dropped form a rejected group.
-    part = np.where(gone, 0 if head.kind == "esl" else -1, center + 2)
+    # Images that the head never saw stay together under their label.
+    part = np.where(gone, -1, center + 1)
     label, parts, sizes = cells(given, part)
     member = find(pair_codes(label, parts), pair_codes(given, part))
-    nodes, centers = np.flatnonzero(parts > 1), parts[parts > 1] - 2
+    nodes, centers = np.flatnonzero(parts > 0), parts[parts > 0] - 1
     edges = np.empty(0, EDGE)
     if head.kind == "esl":
         largest = nodes[best_of(centers, sizes[nodes], len(head.centers))[centers]]
-        edges = records(EDGE, largest, nodes, SCALE)
+        edges = records(EDGE, largest, nodes, PUBLISHED_SCALE)
     elif head.kind == "skh":
         thresholds["merge_angle_degrees"] = settings.merge_angle_degrees
-        near = search.nearest(head.centers, centers, head.centers[centers], np.arange(len(nodes)), 7)
+        near = search.nearest(head.centers, centers, head.centers[centers], np.arange(len(nodes)), 2 * CANDIDATES)
         a, b = np.repeat(np.arange(len(nodes)), near.shape[1]), near.ravel()
         margin = dots(head.centers, centers[a], head.centers, centers[b]) - np.cos(
             np.radians(settings.merge_angle_degrees)
         )
-        edges = records(EDGE, nodes[a], nodes[b], SCALE * margin)
+        edges = records(EDGE, nodes[a], nodes[b], PUBLISHED_SCALE * margin)
 
-    graph = Graph(group_sums(vectors, member, len(sizes)), sizes.astype(float), label, sizes, edges, None)
-    placement = records(PLACEMENT, member, member >= 0, similarity, ~gone, -1, 0)
-    lives = records(
-        LIFE, 0, -1, np.flatnonzero(member >= 0)[np.unique(member[member >= 0], return_index=True)[1]], sizes
+    side = Side(sizes.astype(np.float32), np.zeros(len(sizes)), np.ones(len(sizes)))
+    reason = np.where(gone & (head.kind == "esl"), REASONS.index(Reason.LOOSE_SUBCENTER), -1)
+    first = np.flatnonzero(member >= 0)[np.unique(member[member >= 0], return_index=True)[1]]
+    lives = [records(LIFE, 0, -1, first, sizes)]
+    if head.kind == "esl":  # what it dropped of each label
+        _, image, count = np.unique(given[gone], return_index=True, return_counts=True)
+        lives.append(records(LIFE, 0, 1, images[gone][image], count))
+    return Evidence(
+        method=settings.method,
+        given=given,
+        photo=images,
+        original=images,
+        placement=records(PLACEMENT, member, member >= 0, similarity, ~gone, -1, 0, gone, reason),
+        graph=Graph(group_sums(vectors, member, len(sizes)), side, label, sizes, edges, None),
+        lives=np.concatenate(lives),
+        lookalikes=np.empty(0, LOOKALIKE),
+        rounds=[Round(1, len(sizes), len(np.unique(centers)), int((~gone).sum()))],
+        thresholds=thresholds,
     )
-    history = [{"round": 1, "subcenters": len(sizes), "people": len(np.unique(centers)), "placed": int((~gone).sum())}]
-    notes = {"method": settings.method, "thresholds": thresholds, "rounds": history}
-    return Evidence(given, images, placement, graph, parts == 0, lives, np.empty(0, LOOKALIKE), notes=notes)

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from curation import schema
-from curation.arrays.grouping import best_of, cells, lookup, sigmoid
-from curation.cleaning.decide.decisions import ACTIONS, REASONS, Decisions
+from curation.arrays.grouping import best_of, cells, lookup
+from curation.cleaning.constants import MIN_DOUBT
+from curation.cleaning.decide.decisions import Decisions
 from curation.cleaning.evidence import Evidence
-from curation.schema import Action, Reason
-
-MIN_REFUSED = 0.001  # a pair less likely than this was never a candidate worth recording
+from curation.cleaning.model.scores import sigmoid
+from curation.schema import ACTIONS, REASONS, Action, Reason
 
 
 def pick(values: pl.Series, index: np.ndarray) -> pl.Series:
@@ -33,7 +33,7 @@ class Outcome:
 
     @cached_property
     def removed(self) -> np.ndarray:
-        return self.decisions.reason == REASONS.index(Reason.REMOVED)
+        return self.decisions.because(Reason.REMOVED)
 
     @cached_property
     def face(self) -> np.ndarray:
@@ -83,7 +83,7 @@ class Outcome:
             [-1, decisions.label, decisions.main[evidence.given], nearest],
             -1,
         )
-        original = np.where((evidence.photo == np.arange(len(hidden))) | hidden, -1, evidence.photo)
+        original = np.where((evidence.original == np.arange(len(hidden))) | hidden, -1, evidence.original)
         reason = np.where((decisions.reason < 0) & (original >= 0), REASONS.index(Reason.DUPLICATE), decisions.reason)
         numbers = {
             "confidence": decisions.confidence,
@@ -106,11 +106,7 @@ class Outcome:
 
     def events(self) -> pl.DataFrame:
         lives, people = self.evidence.lives, self.decisions.people
-        last = len(self.evidence.notes["rounds"])
-        number = np.arange(len(lives))
-        dropped = np.where(
-            lookup(self.evidence.rejected, np.where(number < len(self.face), number, -1), False), last, lives["dropped"]
-        )
+        last, number, dropped = len(self.evidence.rounds), np.arange(len(lives)), lives["dropped"]
         born = pl.DataFrame(
             {"round": lives["produced"], "subcenter": number, "images": lives["images"]}
             | self.describe(lives["image"], np.full(len(lives), -1))
@@ -119,7 +115,7 @@ class Outcome:
             born.with_columns(event=pl.lit("produce"), score="images", threshold=2),
             born.with_columns(event=pl.lit("drop"), round=dropped, threshold=2).filter(dropped >= 0),
         ]
-        refused = people.refused[sigmoid(people.refused["log_odds"]) >= MIN_REFUSED]
+        refused = people.refused[sigmoid(people.refused["log_odds"]) >= MIN_DOUBT]
         for event, links in (("merge", people.joins), ("refuse", refused)):
             columns = {"subcenter": links["a"], "other_subcenter": links["b"], "cosine": links["cosine"]}
             columns |= {"score": sigmoid(links["log_odds"])}

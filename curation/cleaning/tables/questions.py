@@ -6,24 +6,21 @@ import numpy as np
 import polars as pl
 
 from curation import schema
-from curation.arrays.grouping import lookup, pair_codes, sigmoid
-from curation.cleaning.decide.decisions import ACTIONS, REASONS
+from curation.arrays.grouping import lookup, pair_codes
+from curation.cleaning.constants import MAX_QUESTIONS, MIN_DOUBT
 from curation.cleaning.decide.verdicts import Override
+from curation.cleaning.model.scores import sigmoid
 from curation.cleaning.tables.outcome import Outcome, pick
-from curation.schema import Action, Reason
-
-MAX_QUESTIONS = 10_000
-MIN_DOUBT = 1e-4
+from curation.schema import ACTIONS, Action, Reason
 
 
 def review(outcome: Outcome, overrides: Sequence[Override]) -> pl.DataFrame:
     """A question is about an image and, unless it is `outlier`, a second one to compare it with."""
     decisions, given = outcome.decisions, outcome.evidence.given
     kind, image, other, doubt = map(np.concatenate, zip(_images(outcome), _pairs(outcome), strict=True))
-    answered = np.isin(decisions.reason, [REASONS.index(Reason.OVERRIDE), REASONS.index(Reason.REMOVED)])
-    judged = [
-        pair for o in overrides if o.verdict in ("same", "different") for pair in (o.a << 32 | o.b, o.b << 32 | o.a)
-    ]
+    answered = decisions.because(Reason.OVERRIDE) | outcome.removed
+    a, b = np.array([(o.a, o.b) for o in overrides if o.verdict in ("same", "different")], int).reshape(-1, 2).T
+    judged = np.r_[pair_codes(a, b), pair_codes(b, a)]
     settled = lookup(answered, image, True) | lookup(outcome.removed, other, False)
     settled |= np.isin(pair_codes(given[image], lookup(given, other)), judged)
     order = np.flatnonzero(~settled & (doubt >= MIN_DOUBT))
@@ -47,17 +44,17 @@ Questions = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # kind, image
 
 
 def _images(outcome: Outcome) -> Questions:
-    """Does this image belong where it is? Copies of a photo are asked about once."""
+    """Does this image belong where it is? Copies and frames are asked about once."""
     evidence, decisions = outcome.evidence, outcome.decisions
     placement = evidence.placement
     doubt = np.where(
         decisions.did(Action.DROP),
         np.maximum(placement["at_home"], placement["rival_probability"]),
-        1 - decisions.confidence,
+        1 - np.maximum(decisions.confidence, placement["probability"]),  # a doubtful join is a question of its own
     )
     whole = decisions.did(Action.MERGE) | decisions.did(Action.SPLIT)
-    doubt = np.where(whole, 1 - placement["probability"], doubt)
-    image = np.flatnonzero((doubt >= MIN_DOUBT) & (evidence.photo == np.arange(len(doubt))))
+    first = np.unique(evidence.photo, return_index=True)[1]
+    image = np.unique(evidence.original[first[doubt[first] >= MIN_DOUBT]])
     rival = lookup(decisions.subcenter_label, placement["rival"][image])
     suspect = (placement["rival_probability"][image] >= doubt[image] / 2) & ~whole[image]
     other = lookup(outcome.namesake, np.where(suspect & (rival != decisions.main[evidence.given[image]]), rival, -1))

@@ -1,4 +1,4 @@
-"""The content of summary.json: the verdict in words, and the figures behind it."""
+"""The content of summary.json: the result in words, and the figures behind it."""
 
 from dataclasses import asdict
 from typing import Any
@@ -6,62 +6,98 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from curation.cleaning.decide.decisions import ACTIONS
+from curation.cleaning.constants import TILTS
+from curation.cleaning.evidence import Fit
+from curation.cleaning.model.scores import logit, sigmoid
 from curation.cleaning.settings import MergeSettings
 from curation.cleaning.tables.outcome import Outcome
-from curation.schema import Action, Reason
+from curation.schema import ACTIONS, REASONS, Action, Reason
 
 
 def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings, **counts: int) -> dict[str, Any]:
-    evidence, decisions, calibration = outcome.evidence, outcome.decisions, outcome.evidence.graph.calibration
+    evidence, decisions, fit = outcome.evidence, outcome.decisions, outcome.evidence.fit
     read = len(outcome.images)
     actions = {str(action): int((label_map["action"] == str(action)).sum()) for action in ACTIONS}
-    reasons = dict(label_map["reason"].drop_nulls().value_counts().sort("reason").iter_rows())
-    copies = np.flatnonzero(evidence.photo != np.arange(read))
-    across = int((evidence.given[copies] != evidence.given[evidence.photo[copies]]).sum())
-    kinds = {
-        "misfiled": [Reason.MISFILED],
-        "outliers": [Reason.OUTLIER, Reason.LOOSE_SUBCENTER],
-        "junk": [Reason.JUNK],
-        "second_person": [Reason.OTHER_PERSON],
-        "second_label": [Reason.SAME_PERSON],
-    }
-    noise = {kind: sum(reasons.get(why, 0) for why in whys) / read for kind, whys in kinds.items()}
-    trust = {"weak": evidence.weak, "untested": evidence.notes.get("untested", False)}
+    copies = np.flatnonzero(evidence.original != np.arange(read))
+    across = int((evidence.given[copies] != evidence.given[evidence.original[copies]]).sum())
     summary = {
-        "method": evidence.notes["method"],
+        "method": evidence.method,
         "images": len(label_map),
         "read": read,
         "unreadable": len(outcome.rejects),
         "kept": len(label_map) - actions[Action.DROP],
         "actions": actions,
-        "reasons": reasons,
+        "reasons": dict(label_map["reason"].drop_nulls().value_counts().sort("reason").iter_rows()),
         "labels": {"before": len(decisions.main), "after": len(outcome.identity)},
         "duplicates": {"within_labels": len(copies) - across, "across_labels": across},
         **counts,
-        "noise": noise | {"total": sum(noise.values())},
-        "rates": evidence.notes.get("rates"),
-        "teacher": calibration and {"separation": calibration.separation, **trust, **asdict(calibration)},
-        "thresholds": {"merge": decisions.threshold, "purity": settings.purity, **evidence.notes["thresholds"]},
-        "scores": evidence.notes.get("scores"),
-        "rounds": evidence.notes["rounds"],
+        "noise": _noise_found(outcome),
+        "noise_left": _noise_left(outcome) if fit and not fit.weak else None,
+        "rates": fit and _rates(fit),
+        "teacher": fit and _teacher(fit),
+        "thresholds": {"merge": decisions.threshold, "purity": settings.purity, **evidence.thresholds},
+        "scores": fit and asdict(fit.histograms),
+        "rounds": list(map(asdict, evidence.rounds)),
     }
-    return {"verdict": _verdict(summary, decisions.needed), **summary}
+    return {"verdict": _headline(summary, decisions.needed), **summary}
 
 
-def _verdict(summary: dict[str, Any], sure: float) -> str:
-    teacher, actions, labels = summary["teacher"], summary["actions"], summary["labels"]
+def _noise_found(outcome: Outcome) -> dict[str, float]:
+    """By what was done, whether the cleaner or an override decided it. Removing a person repairs no noise."""
+    decisions, suspicion = outcome.decisions, outcome.evidence.placement["suspicion"]
+    dropped = decisions.did(Action.DROP) & ~outcome.removed
+    junk = (suspicion >= 0) & (suspicion != REASONS.index(Reason.LOOSE_SUBCENTER))
+    kinds = {
+        "misfiled": decisions.did(Action.RELABEL),
+        "outliers": dropped & ~junk,
+        "junk": dropped & junk,
+        "second_person": decisions.did(Action.SPLIT),
+        "second_label": decisions.did(Action.MERGE),
+    }
+    shares = {kind: float(images.mean()) for kind, images in kinds.items()}
+    return shares | {"total": sum(shares.values())}
+
+
+def _noise_left(outcome: Outcome) -> float:
+    """The expected share of the kept images that show someone else, or are under a second label of their person."""
+    decisions = outcome.decisions
+    kept, refused = decisions.label >= 0, decisions.people.refused
+    sizes = np.append(np.bincount(decisions.label[kept]), 0)
+    a, b = (decisions.subcenter_label[refused[end]] for end in "ab")
+    apart = np.zeros(len(sizes))  # the probability that a label is part of a larger one
+    open_ = refused["log_odds"] <= logit(decisions.threshold)  # not refused by an override
+    np.maximum.at(apart, np.where(sizes[a] <= sizes[b], a, b)[open_], sigmoid(refused["log_odds"][open_]))
+    right = decisions.confidence * (1 - np.where(decisions.did(Action.SPLIT), 0, apart[decisions.label]))
+    return float((1 - right[kept]).sum() / max(1, kept.sum()))
+
+
+def _rates(fit: Fit) -> dict[str, float]:
+    labels = fit.model.labels
+    rates = {"flip": sum(labels.flips), "outlier": sum(labels.strangers), "known": labels.known}
+    return rates | {"tilt": float(np.dot(labels.tilts, TILTS)), "unevenness": labels.unevenness}
+
+
+def _teacher(fit: Fit) -> dict[str, float]:
+    trust = {"separation": fit.separation, "weak": fit.weak, "untested": fit.untested}
+    return trust | {"converged": fit.model.converged} | asdict(fit.model.scores)
+
+
+def _headline(summary: dict[str, Any], sure: float) -> str:
+    teacher, actions, labels, left = summary["teacher"], summary["actions"], summary["labels"], summary["noise_left"]
     sentences = []
     if teacher and teacher["weak"]:
         done = f"only changes that are over {sure:.0%} sure were made" if sure < 1 else "they are left as they are"
         why = "it was trained on too few images" if teacher["untested"] else f"separation {teacher['separation']:.1f}"
         sentences.append(f"The teacher is too weak to judge these labels ({why}): {done}, and much noise may remain.")
     sentences += [
-        f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled.",
+        f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled"
+        + ("." if left is None else f", and an estimated {left:.1%} of those kept still are."),
         f"{actions['relabel']:,} moved to another person, {actions['merge']:,} merged into another label, "
         f"{actions['split']:,} split off as new people and {actions['drop'] - summary['unreadable']:,} were dropped.",
         f"{labels['before']:,} labels became {labels['after']:,}.",
     ]
     if summary["unreadable"]:
         sentences.append(f"{summary['unreadable']:,} more could not be read.")
+    if teacher and not teacher["converged"]:
+        sentences.append("The model's fit did not converge, so its probabilities are rough.")
     return " ".join(sentences)

@@ -11,7 +11,7 @@ GROUPS_SHOWN, ATTRIBUTES_SHOWN = 12, 30
 NOISE = {
     "misfiled": "Filed under another person",
     "outliers": "Strangers and unclear faces",
-    "junk": "Junk clusters",
+    "junk": "Placeholders and failed crops",
     "second_person": "A second person in a label",
     "second_label": "One person under two labels",
 }

@@ -1,4 +1,4 @@
-"""Trains a small network under each head, as one worker of a team: RANK SIZE FOLDER."""
+"""Trains a small network under each head, as one worker of a workers: RANK SIZE FOLDER."""
 
 import sys
 from pathlib import Path
@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import EslSettings, UrlSettings
-from curation.heads.team import Team
 from curation.training.loop import Trainer, first_checkpoint
 from curation.training.plan import make_plan
 from curation.training.settings import TrainSettings
@@ -30,7 +30,7 @@ class Varied(Embeddings):
         return inputs, (inputs[:, :2] > 0).float()
 
 
-def train(case, team):
+def train(case, workers):
     random = np.random.default_rng(0)
     person = np.repeat(np.arange(6), [150] + [25] * 5)
     inputs = random.normal(size=(6, 12))[person] + 0.4 * random.normal(size=(len(person), 12))
@@ -39,7 +39,7 @@ def train(case, team):
     network = nn.Sequential(nn.Linear(12, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 16))
     common = {"batch_size": 75, "epochs": 4, "learning_rate": 0.02, "freeze_batch_norm": True, "precision": "float32"}
     plan = make_plan(TrainSettings(**common | CASES[case]), labels)
-    trainer = Trainer(network, Varied(inputs), plan, first_checkpoint(network, 16, labels, plan, {}), team)
+    trainer = Trainer(network, Varied(inputs), plan, first_checkpoint(network, 16, labels, plan, {}), workers)
     trainer.run()
     return trainer.checkpoint()
 
@@ -49,5 +49,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=size)
     for name in CASES:
-        train(name, Team(rank=rank, size=size)).save(folder / f"{name}-{rank}")
+        train(name, ProcessGroup(rank=rank, size=size)).save(folder / f"{name}-{rank}")
     torch.distributed.destroy_process_group()

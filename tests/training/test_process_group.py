@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from curation.heads.team import Team
+from curation.heads.process_group import ProcessGroup
 from curation.training.checkpoint import Checkpoint
 
-SCRIPT = str(Path(__file__).with_name("team_member.py"))
+SCRIPT = str(Path(__file__).with_name("group_member.py"))
 member = runpy.run_path(SCRIPT)
 
 
 @pytest.fixture(scope="module")
 def team_results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("workers")
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     workers = [subprocess.Popen([sys.executable, SCRIPT, rank, "2", folder], env=environment) for rank in "01"]
     try:
@@ -36,7 +36,7 @@ def test_two_workers_learn_what_one_does(team_results, case):
     def changes(state):
         return [(event["kind"], event["subcenter"], event["other_subcenter"]) for event in state.position.events]
 
-    alone = member["train"](case, Team())
+    alone = member["train"](case, ProcessGroup())
     assert case != "esl" or {kind for kind, *_ in changes(alone)} == {"produce", "drop", "merge"}
     for rank in "01":
         together = Checkpoint.load(team_results / f"{case}-{rank}")

@@ -1,0 +1,57 @@
+"""The space in which faces are compared: embeddings in an order of their own, centered and whitened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from curation.arrays.vectors import allocate, blocks, take, unit
+from curation.cleaning.constants import EPSILON, KEPT_VARIANCE, PRIOR_COUNT, RIDGE
+from curation.models.hardware import choose_precision
+
+
+def positions(embeddings: np.ndarray, device: torch.device) -> np.ndarray:
+    """Each embedding's place along a fixed direction. Equal places mean equal embeddings."""
+    # Whole numbers times float16 values add up exactly in float64, so a row's place in its block cannot matter.
+    limit = np.iinfo(np.int16).max
+    direction = torch.from_numpy(np.random.default_rng(0).integers(-limit, limit, embeddings.shape[1]))
+    direction = direction.to(device, torch.float64)
+    place, rows = np.empty(len(embeddings)), np.arange(len(embeddings))
+    for block in blocks(len(rows), len(direction) * direction.element_size(), device):
+        place[block] = (take(embeddings, rows[block], device).double() @ direction).cpu().numpy()
+    return place
+
+
+def content_order(place: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """Rows by label and then by place. Neither the order of the input nor the names of the labels affect it."""
+    by_place = np.argsort(place, kind="stable")
+    signature = np.bincount(label[by_place], np.sin(place[by_place]))
+    rank = np.argsort(np.argsort(signature, kind="stable"))
+    return by_place[np.argsort(rank[label[by_place]], kind="stable")]
+
+
+@dataclass(frozen=True)
+class Whitening:
+    mean: torch.Tensor  # D
+    matrix: torch.Tensor  # D x W, in the precision that it is applied in
+
+    @classmethod
+    def fit(cls, vectors: torch.Tensor, labels: int, large: bool) -> "Whitening":
+        """(C + ridge)^-1/2 for the covariance C of a sample, so no label is trusted. With few labels it fades out."""
+        mean = vectors.mean(0) * labels / (labels + PRIOR_COUNT)
+        values, axes = torch.linalg.eigh(((vectors - mean).T @ (vectors - mean)).double())
+        ridge = values.mean() * (RIDGE + len(values) / labels) + EPSILON
+        # The very strongest directions may be single people, so they are pressed no harder.
+        matrix = axes * (ridge / (values.clamp(max=values.quantile(KEPT_VARIANCE)) + ridge)).sqrt()
+        if large:
+            matrix = matrix[:, values.cumsum(0) >= (1 - KEPT_VARIANCE) * values.sum()]
+        return cls(mean, matrix.to(choose_precision(mean.device) if large else torch.float32))
+
+    def apply(self, embeddings: np.ndarray, rows: np.ndarray, scratch: Path | None) -> np.ndarray:
+        """The given rows, whitened, as float16 vectors of unit length."""
+        vectors, device = allocate(len(rows), self.matrix.shape[1], scratch), self.mean.device
+        for block in blocks(len(rows), 2 * embeddings.shape[1], device):
+            centered = take(embeddings, rows[block], device).sub_(self.mean).to(self.matrix.dtype)
+            vectors[block] = unit((centered @ self.matrix).float()).half().cpu().numpy()
+        return vectors
