@@ -8,7 +8,7 @@
 import math
 
 # Fitting
-SAMPLE_PHOTOS = 30_000  # numerical: the most photos, or pairs of them, that anything is estimated on
+SAMPLE_PHOTOS = 30_000  # numerical: the most photos, or pairs of them, in one estimate, one batch or one job
 SAMPLE_PER_LABEL = 40  # numerical: so that no huge label speaks for the set
 TOLERANCE = 1e-3  # numerical: EM has converged when no parameter moves by more. It gets 1 / TOLERANCE steps
 EPSILON = 1e-6  # numerical: keeps logarithms, divisions and atanh finite

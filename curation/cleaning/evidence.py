@@ -55,7 +55,7 @@ class Evidence:
     """Arrays over the N images are in the order of the input."""
 
     method: str
-    given: np.ndarray  # N: the original label, dense from 0
+    given: np.ndarray  # N: the original label, dense from 0. The cleaner numbers them in an order of its own
     photo: np.ndarray  # N: the same number for the copies and frames under one label that count as one photo
     original: np.ndarray  # N: the image that stands for all copies of this picture, under any label
     placement: np.ndarray  # N, PLACEMENT

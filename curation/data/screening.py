@@ -4,6 +4,7 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -111,12 +112,16 @@ def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None
             table = with_column(
                 table, name, pc.replace_with_mask(before, changed, pa.array(values.values(), COLUMNS[name]))
             )
-    if scores := {
-        row: change[schema.DETECTOR_SCORE] for row, change in changes.items() if schema.DETECTOR_SCORE in change
-    }:
-        table = with_column(table, schema.DETECTOR_SCORE, pa.array(map(scores.get, range(len(table))), pa.float32()))
+    if detector:  # the source may have scores of its own, for the images that it has cropped
+        table = with_column(table, schema.DETECTOR_SCORE, _scores(table, changes))
     aligned = sum("image" in change for change in changes.values())
     return table, {"aligned": aligned, "other_size": int((crop & (width > 0) & (width != CROP_SIZE)).sum())}
+
+
+def _scores(table: pa.Table, changes: dict[int, Record]) -> pa.Array:
+    given = table[schema.DETECTOR_SCORE] if schema.DETECTOR_SCORE in table.column_names else pa.nulls(len(table))
+    found = [changes.get(row, {}).get(schema.DETECTOR_SCORE) for row in range(len(table))]
+    return pl.Series(found, dtype=pl.Float32).fill_null(pl.Series(given).cast(pl.Float32, strict=False)).to_arrow()
 
 
 def _aligned(record: Record, size: str, detector: Detector | None) -> Record:

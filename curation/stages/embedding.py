@@ -90,8 +90,8 @@ def load(manifest: Manifest, label: np.ndarray, unseen: np.ndarray | None, scrat
         start += len(shard)
     digest = None
     if all(schema.FILE_DIGEST in schema.column_names(location) for location in manifest.locations):
-        digests = pl.concat(pl.Series(table[0]).cast(pl.String) for table in manifest.tables([schema.FILE_DIGEST]))
-        digest = None if digests.has_nulls() else digests.hash().to_numpy()
+        digests = pl.concat(pl.Series(table[0]).hash() for table in manifest.tables([schema.FILE_DIGEST]))
+        digest = digests.to_numpy()
     scores = [
         _detector_scores(name, shard.rows) for name, shard in zip(manifest.locations, manifest.shards, strict=True)
     ]

@@ -95,3 +95,26 @@ def test_a_detector_score_that_the_source_brings_is_used(world, tmp_path):
     )
     assert curation.clean(frame, tmp_path).summary["reasons"]["doubtful_detection"] >= 11
     assert "the detector was unsure" in curation.explain(tmp_path, "610")
+
+
+def test_people_whose_images_are_all_doubted_are_not_lost(world):
+    crowd, person = world.crowd()
+    scaled = np.where(person[:, None] < 8, crowd / np.linalg.norm(crowd, axis=1, keepdims=True), 20 * crowd)
+    for decisions in (
+        clean(scaled, person),  # as from two sources, of which one was normalised
+        clean(np.where(person[:, None] < 8, 0.2 * crowd, crowd), person),
+        with_signals(crowd, person, detection=np.where(person < 5, 0.75, 0.93)),
+    ):
+        assert decisions.did(Action.KEEP).all() and (decisions.reason < 0).all()
+
+
+def test_a_digest_that_different_faces_share_joins_nothing(world):
+    assert (with_signals(*world.crowd(), digest=np.zeros(600, int)).reason < 0).all()
+
+
+def test_removing_a_person_takes_the_copies_that_passed_for_a_placeholder(project, world):
+    crowd, person = world.crowd()
+    labels = np.r_[person, 1 + np.arange(6)].astype(str)
+    project.add("faces", np.arange(606).astype(str), labels, np.r_[crowd, crowd[[0] * 6]]).evolve()
+    assert {project.merge()[str(key)]["reason"] for key in range(600, 606)} == {"placeholder"}
+    assert {project.merge("verdict,a\nremove,0")[str(key)]["reason"] for key in range(600, 606)} == {"removed"}

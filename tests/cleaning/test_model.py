@@ -104,3 +104,13 @@ def test_the_constants_are_few_named_and_marked():
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float) and node.value not in (0, 0.5, 1, 2)
     ]
     assert inline == []
+
+
+def test_a_large_set_finds_people_that_were_produced_after_the_first_search(world, monkeypatch):
+    vectors, person = world.crowd(60, 10)
+    scattered = world.photos(world.directions(20).repeat(6, 0), 120)
+    vectors, truth = np.r_[vectors, scattered], np.r_[person, 60 + np.arange(120) // 6]
+    label = np.r_[person, np.arange(120) % 60]
+    small = label_error(clean(vectors, label).label, truth)
+    monkeypatch.setattr(candidates, "APPROXIMATE_PAIRS", 0)
+    assert label_error(clean(vectors, label).label, truth) <= small + 0.002 < 0.04

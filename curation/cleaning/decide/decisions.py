@@ -32,7 +32,7 @@ class Decisions:
     reason: np.ndarray  # index into REASONS, or -1
     confidence: np.ndarray  # probability that the action is right
     subcenter: np.ndarray  # or -1
-    main: np.ndarray  # for each original label, the new label of its main person, or -1
+    main: np.ndarray  # for each label as `Evidence.given` numbers them, the new label of its main person, or -1
     subcenter_label: np.ndarray  # for each sub-center, its new label, or -1
     people: People
     threshold: float  # the probability that a join needed

@@ -41,4 +41,4 @@ class Candidates:
 
     def renumber(self, number: np.ndarray) -> None:
         """`number` is each sub-center's new one, or -1."""
-        self.hits, self.known = lookup(number.astype(np.int32), self.hits), int((number >= 0).sum())
+        self.hits, self.known = lookup(number.astype(np.int32), self.hits), int((number[: self.known] >= 0).sum())

@@ -3,8 +3,7 @@
 import numpy as np
 
 from curation.arrays.grouping import best_of, lookup, records
-from curation.arrays.vectors import blocks
-from curation.cleaning.constants import SAMPLE_PER_LABEL, SETTLED_LOG_RATIO
+from curation.cleaning.constants import SAMPLE_PHOTOS, SETTLED_LOG_RATIO
 from curation.cleaning.evidence import PLACEMENT
 from curation.cleaning.evolve.roster import Roster
 from curation.cleaning.model.posterior import Comparisons, Model, posterior
@@ -12,7 +11,7 @@ from curation.cleaning.model.posterior import Comparisons, Model, posterior
 
 def batches(rows: np.ndarray) -> list[np.ndarray]:
     """Few enough photos at a time that their comparisons take little memory."""
-    return [rows[block] for block in blocks(len(rows), SAMPLE_PER_LABEL)] or [rows]
+    return np.array_split(rows, 1 + len(rows) // SAMPLE_PHOTOS)
 
 
 def in_doubt(roster: Roster, model: Model) -> np.ndarray:

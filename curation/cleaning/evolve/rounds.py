@@ -22,6 +22,7 @@ from curation.cleaning.evolve.roster import Roster
 from curation.cleaning.evolve.suspects import likeness, place_suspects
 from curation.cleaning.model.crowding import Cohort, tail_steepness
 from curation.cleaning.model.fit import fit_model
+from curation.cleaning.model.junk import fills
 from curation.cleaning.model.labels import LabelModel
 from curation.cleaning.model.photos import Photos
 from curation.cleaning.model.posterior import Comparisons, Model
@@ -151,13 +152,12 @@ class Evolution:
         self.member = np.where(without_singles(member) >= 0, member, lookup(largest, member))
 
     def dissolve_false_people(self, roster: Roster) -> None:
-        """Their photos become suspects, except where they are most of a label: those may be a person of their own."""
+        """Their photos become suspects, except where they are most of a label."""
         who, label = lookup(self.person, self.member), self.photos.label
         # A person who has just grown is judged in the next round: the roster has too few of their photos.
         grown = totals(who, len(self.person)) > 2 * totals(roster.who, len(self.person))
         false = lookup(false_people(roster, self.model, self.sigma) & ~grown, who, False)
-        in_label = np.bincount(label, false)[label]
-        rows = np.flatnonzero(false & ((in_label < 2) | (2 * in_label <= roster.label_photos[label])))
+        rows = np.flatnonzero(false & ~fills(false, label))
         group = self.suspicion["group"].max() + 1 + np.unique(who[rows], return_inverse=True)[1]
         self.suspicion[rows] = records(self.suspicion.dtype, group, REASONS.index(Reason.JUNK), 0)
         self.member[rows] = -1

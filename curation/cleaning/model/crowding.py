@@ -51,14 +51,10 @@ def tail_steepness(faces: torch.Tensor, sigma: np.ndarray, centers: torch.Tensor
     a level that few faces would reach at a steepness of 1, and the tail is made to pass through that count.
     """
     beyond = math.log(NORMAL.pdf(TAIL_SIGMAS) / TAIL_SIGMAS * len(centers) / CROWD_SHARE) / TAIL_SIGMAS
-    level, count = torch.from_numpy(np.sqrt(center_sigma) * (TAIL_SIGMAS + beyond)).to(centers), 0
-    for block in blocks(len(faces), len(centers), centers.device):
-        u = (
-            (faces[block] @ centers.T)
-            .clamp_(-1, 1)
-            .atanh_()
-            .div_(torch.from_numpy(np.sqrt(sigma[block, None])).to(centers))
-        )
-        count += int(((u > level).sum(1) - 1).clamp(min=0).sum())
+    own, other = (torch.from_numpy(np.sqrt(values)).to(centers) for values in (sigma, center_sigma))
+    above = torch.zeros(len(faces), dtype=torch.int64, device=centers.device)
+    for block in blocks(len(centers), len(faces), centers.device):
+        above += (faces @ centers[block].T > torch.outer(own * (TAIL_SIGMAS + beyond), other[block]).tanh_()).sum(1)
+    count = int((above - 1).clamp(min=0).sum())
     fewer = math.log((CROWD_SHARE * len(faces) + 1) / (count + 1))
     return max(1, 1 + fewer / (1 + TAIL_SIGMAS * beyond))

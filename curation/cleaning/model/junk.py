@@ -40,6 +40,12 @@ class Finding:
     min_odds: np.ndarray | float = 0
 
 
+def fills(doubted: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """Whether the doubted images are several, and most of each one's label. They may then be a hard person's photos."""
+    count = np.bincount(label, doubted)
+    return ((count > 1) & (2 * count > np.bincount(label)))[label]
+
+
 def placeholder(signals: Signals) -> Finding:
     """One picture under many labels, beside other pictures. It can be right under one of those labels at most.
 
@@ -57,12 +63,15 @@ def placeholder(signals: Signals) -> Finding:
 def doubtful_detection(signals: Signals) -> Finding:
     """The detector was unsure that this is a face, though it was sure of most."""
     doubtful = signals.detection < MIN_DETECTION
-    return Finding(doubtful & (2 * doubtful.sum() < np.isfinite(signals.detection).sum()))
+    return Finding(
+        doubtful & (2 * doubtful.sum() < np.isfinite(signals.detection).sum()) & ~fills(doubtful, signals.label)
+    )
 
 
 def featureless(signals: Signals) -> Finding:
     """The teacher responds far more weakly than to a face, as it does to hair, background and blur."""
-    return Finding(signals.quality < -CLEAR_SIGMAS)
+    weak = signals.quality < -CLEAR_SIGMAS
+    return Finding(weak & ~fills(weak, signals.label))
 
 
 # Where several apply, the first gives the reason.

@@ -8,7 +8,7 @@ import torch
 
 from curation.arrays.grouping import means
 from curation.arrays.vectors import Matrix, dots, resident, take
-from curation.cleaning.constants import CLEAR_SIGMAS, HISTOGRAM_BINS, MIN_NORM_SPREAD, SAMPLE_PHOTOS
+from curation.cleaning.constants import CLEAR_SIGMAS, HISTOGRAM_BINS, MIN_NORM_SPREAD, SAMPLE_PHOTOS, SHOT_COSINE
 from curation.cleaning.model import junk, shots, space
 from curation.cleaning.model.fit import fit_pairs
 from curation.cleaning.model.sampling import sample, sample_pairs
@@ -49,7 +49,7 @@ class Photos:
     image: np.ndarray  # P: the row of the input that stands for it
 
     photo: np.ndarray  # N: the photo of each row of the input
-    original: np.ndarray  # N: the row that stands for all copies of this picture in its label
+    original: np.ndarray  # N: the row that stands for all copies of this picture in its label; for a suspect, in any
 
     thresholds: shots.Thresholds
     scores: ScoreModel  # as fitted on pairs under one label
@@ -93,7 +93,7 @@ def prepare(images: Images, device: torch.device, scratch: Path | None, spread: 
         core=photo[leaders.core[leading]],
         image=row[leading],
         photo=photo[back],
-        original=row[leaders.picture[back]],
+        original=row[np.where(usable, leaders.picture, _first_of(signals.picture))[back]],
         thresholds=thresholds,
         scores=scores,
         histograms=_histograms(within, across),
@@ -104,14 +104,29 @@ def _signals(
     images: Images, place: np.ndarray, row: np.ndarray, label: np.ndarray, device: torch.device
 ) -> junk.Signals:
     place = place[row]
-    if images.digest is not None:  # one file can get slightly different embeddings in different batches
-        _, first, file = np.unique(images.digest[row], return_index=True, return_inverse=True)
-        place = place[first[file]]
+    if images.digest is not None:  # one file can get slightly different embeddings on different hardware
+        first = _first_of(images.digest[row])
+        again = np.flatnonzero(place[first] != place)
+        again = again[dots(images.embeddings, row[again], images.embeddings, row[first[again]]) > SHOT_COSINE]
+        place[again] = place[first[again]]
     picture = junk.join_versions(images.embeddings, row, np.unique(place, return_inverse=True)[1], device)
-    quality = standardised(np.log(images.norm[row]), np.unique(picture, return_index=True)[1], MIN_NORM_SPREAD)
-    quality *= np.abs(quality).max() > 0.5  # embeddings that came with unit length differ only by rounding
+    quality = _quality(np.log(images.norm[row]), _first_of(picture) == np.arange(len(row)))
     detection = np.full(len(row), np.nan, np.float32) if images.detection is None else images.detection[row]
     return junk.Signals(label, picture, quality, detection)
+
+
+def _first_of(values: np.ndarray) -> np.ndarray:
+    """For each value, where it first occurs."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def _quality(log_norm: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """It is 0 for embeddings that were scaled to one length, as those of one source among several may have been."""
+    telling = np.abs(log_norm) > MIN_NORM_SPREAD / 2
+    if not (telling & distinct).any() or np.ptp(log_norm[telling]) < MIN_NORM_SPREAD:
+        return np.zeros(len(log_norm), np.float32)
+    return standardised(log_norm, telling & distinct, MIN_NORM_SPREAD) * telling
 
 
 def _impostor_spread(u: np.ndarray, dimension: int) -> float:

@@ -44,7 +44,7 @@ Questions = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # kind, image
 
 
 def _images(outcome: Outcome) -> Questions:
-    """Does this image belong where it is? Copies and frames are asked about once."""
+    """Does this image belong where it is? Copies are asked about once, and the frames of a clip one at a time."""
     evidence, decisions = outcome.evidence, outcome.decisions
     placement = evidence.placement
     doubt = np.where(
@@ -53,11 +53,12 @@ def _images(outcome: Outcome) -> Questions:
         1 - np.maximum(decisions.confidence, placement["probability"]),  # a doubtful join is a question of its own
     )
     whole = decisions.did(Action.MERGE) | decisions.did(Action.SPLIT)
-    first = np.unique(evidence.photo, return_index=True)[1]
-    image = np.unique(evidence.original[first[doubt[first] >= MIN_DOUBT]])
+    image = np.flatnonzero((doubt >= MIN_DOUBT) & (evidence.original == np.arange(len(doubt))))
+    image = image[~decisions.because(Reason.OVERRIDE)[image]]
+    image = image[np.sort(np.unique(evidence.photo[image], return_index=True)[1])]
     rival = lookup(decisions.subcenter_label, placement["rival"][image])
-    suspect = (placement["rival_probability"][image] >= doubt[image] / 2) & ~whole[image]
-    other = lookup(outcome.namesake, np.where(suspect & (rival != decisions.main[evidence.given[image]]), rival, -1))
+    elsewhere = (placement["rival_probability"][image] >= doubt[image] / 2) & ~whole[image]
+    other = lookup(outcome.namesake, np.where(elsewhere & (rival != decisions.main[evidence.given[image]]), rival, -1))
     other = np.where(other == image, -1, other)
     return np.where(other >= 0, KINDS.index("wrong_label"), KINDS.index("outlier")), image, other, doubt[image]
 
