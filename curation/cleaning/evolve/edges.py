@@ -14,7 +14,7 @@ from curation.cleaning.model.fit import fit_prior
 from curation.cleaning.model.pairs import PairModel
 from curation.cleaning.model.photos import Photos
 from curation.cleaning.model.posterior import Model
-from curation.cleaning.model.scores import Match, Side, score
+from curation.cleaning.model.scores import Match, Side, logit, score
 
 
 def build_graph(
@@ -46,4 +46,6 @@ def build_graph(
     prior = np.array([fit_prior(ratio[~siblings & (kind == n)], number) for n, number in enumerate(possible)])
     graph = Graph(sums, side, home, natives, records(EDGE, a, b, prior[kind]), pairs)
     vouched = ratio[are_siblings(graph, person, a, b)]
-    return replace(graph, model=replace(pairs, sibling_log_odds=fit_prior(vouched, len(vouched))))
+    # Labels are trusted no more for groups than for photos. A poor teacher could otherwise take all siblings for one.
+    trust = min(fit_prior(vouched, len(vouched)), logit(1 - model.labels.wrong))
+    return replace(graph, model=replace(pairs, sibling_log_odds=trust))

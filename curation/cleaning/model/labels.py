@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curation.cleaning.constants import TILTS
-from curation.cleaning.model.scores import log_impostor
+from curation.cleaning.model.scores import NORMAL, log_impostor
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class LabelModel:
 
 
 def tilt_ratios(z: np.ndarray, steepness: float, tilts: tuple[float, ...] = TILTS) -> np.ndarray:
-    """N x T: how much likelier each tilt makes a score of z sigmas to the label's person, who is someone else."""
-    z = np.maximum(z, 0)[:, None]
-    return np.exp(log_impostor(z - np.array(tilts, z.dtype), steepness) - log_impostor(z, steepness))
+    """N x T: how much likelier each tilt makes a score of z sigmas to the label's person, who is someone else.
+
+    All scores under 0 count as one outcome.
+    """
+    z, shifts = z[:, None], np.array(tilts, z.dtype)
+    negative = np.array([2 * NORMAL.cdf(-tilt) for tilt in tilts], z.dtype)
+    above = np.maximum(z, 0)
+    return np.where(z < 0, negative, np.exp(log_impostor(above - shifts, steepness) - log_impostor(above, steepness)))
