@@ -118,3 +118,10 @@ def test_removing_a_person_takes_the_copies_that_passed_for_a_placeholder(projec
     project.add("faces", np.arange(606).astype(str), labels, np.r_[crowd, crowd[[0] * 6]]).evolve()
     assert {project.merge()[str(key)]["reason"] for key in range(600, 606)} == {"placeholder"}
     assert {project.merge("verdict,a\nremove,0")[str(key)]["reason"] for key in range(600, 606)} == {"removed"}
+
+
+def test_a_suspect_does_not_take_the_only_other_photo_of_its_label_with_it(world):
+    crowd, person = world.crowd()
+    pair = world.photos(world.directions(1), 2) * [[1], [0.3]]
+    decisions = clean(np.r_[crowd * np.where(np.arange(600) % 100, 1, 0.3)[:, None], pair], np.r_[person, 60, 60])
+    assert decisions.label[600] == decisions.label[601] >= 0

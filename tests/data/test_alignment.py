@@ -84,6 +84,7 @@ def test_the_detector_finds_the_main_face(shared, lfw, tmp_path, picture, plant,
 
     result = read(plant(tmp_path, files), detector=detector)
     assert result.reasons == {"b/wall.png": "no_face"} and result.rows[-1]["image"] == picture(0)
+    assert [row["detector_score"] is not None and row["detector_score"] > 0.8 for row in result.rows] == [1, 1, 1, 0]
     boxed = read(tmp_path / "boxes.lst", detector=detector).rows
     for row, face in zip(result.rows[:3] + boxed, [main, main, main, other], strict=True):
         assert difference(decode(row["image"]), face) < difference(other, main) / 2

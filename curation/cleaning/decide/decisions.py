@@ -109,11 +109,17 @@ def _anchors(given: np.ndarray, node: np.ndarray, person: np.ndarray, real: int)
 
 
 def _last_photos(evidence: Evidence, node: np.ndarray, vacant: np.ndarray) -> np.ndarray:
-    """The images of a photo that is most of what is left in a label without a person. Nothing speaks against it."""
-    placement = evidence.placement
-    left = vacant & (node < 0) & ((placement["suspicion"] < 0) | (placement["probability"] > 0.5))
-    in_photo, in_label = (np.bincount(group, left)[group] for group in (evidence.photo, evidence.given))
-    return left & (2 * in_photo > in_label)
+    """In a label without a person, nothing speaks against a photo that is most of what is left.
+
+    Nor against a suspect that is probably a face, unless the label's other photos disagree with each other.
+    """
+    placement, given = evidence.placement, evidence.given
+    unplaced, suspect = vacant & (node < 0), placement["suspicion"] >= 0
+    left = unplaced & ~suspect
+    in_photo, in_label = (np.bincount(group, left)[group] for group in (evidence.photo, given))
+    last = left & (2 * in_photo > in_label)
+    agreed = np.bincount(given, left & ~last)[given] == 0
+    return last | (unplaced & suspect & (placement["probability"] > 0.5) & agreed)
 
 
 def _undo_doubtful(
@@ -171,5 +177,5 @@ def _reasons(evidence: Evidence, action: np.ndarray, single: np.ndarray) -> np.n
     dropped, kept = action == ACTIONS.index(Action.DROP), action == ACTIONS.index(Action.KEEP)
     reason[dropped & (suspicion >= 0)] = suspicion[dropped & (suspicion >= 0)]
     reason[kept & (suspicion >= 0) & (evidence.placement["probability"] > 0.5)] = REASONS.index(Reason.HARD_PHOTO)
-    reason[single] = REASONS.index(Reason.SINGLE_IMAGE)
+    reason[single & (suspicion < 0)] = REASONS.index(Reason.SINGLE_IMAGE)
     return reason
