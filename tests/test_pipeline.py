@@ -78,7 +78,7 @@ def test_a_project_runs_every_stage_once_and_then_only_what_changed(demo_faces, 
     assert repro(folder, home)[0] == ["fingerprint"]
 
     # The shards are gone too, and the report needs them.
-    edit(folder, {"merge.threshold": 0.999})
+    edit(folder, {"merge.threshold": 0.999, "merge.purity": 0.6})  # a weak teacher can override the first
     shutil.rmtree(folder / "outputs" / "store")
     assert repro(folder, home, "report")[0] == ["fingerprint", "merge", "report"]
 

@@ -46,6 +46,7 @@ def build_graph(
     prior = np.array([fit_prior(ratio[~siblings & (kind == n)], number) for n, number in enumerate(possible)])
     graph = Graph(sums, side, home, natives, records(EDGE, a, b, prior[kind]), pairs)
     vouched = ratio[are_siblings(graph, person, a, b)]
-    # Labels are trusted no more for groups than for photos. A poor teacher could otherwise take all siblings for one.
-    trust = min(fit_prior(vouched, len(vouched)), logit(1 - model.labels.wrong))
+    # A second person in a label is no rarer than two wrong labels. A poor teacher could otherwise join all siblings.
+    right = logit(1 - model.labels.wrong)
+    trust = min(fit_prior(vouched, len(vouched)), max(right, 2 * right))
     return replace(graph, model=replace(pairs, sibling_log_odds=trust))
