@@ -179,11 +179,13 @@ def train(
             values |= {"runtime.store": cleaning.store, "ingest.prefer": "images"}
     run = _start(values | _values(settings, named, inputs), out, ["ingest", "model.onnx", "checkpoint.safetensors"])
     sequence.run_stages(run, "ingest", work="Training on")
-    from curation.stages import ingest, labels, train
+    from curation.runs import labels
+    from curation.runtime import fitting
+    from curation.stages import ingest
 
     manifest = ingest.manifest(run)
     label = labels.cleaned(manifest, Path(label_map)) if label_map else labels.original(manifest)
-    train.fit(
+    fitting.fit(
         run, run.config.retrain, manifest, label, run.out, labels.describe(Path(label_map)) if label_map else None
     )
     return run.out / "model.onnx"

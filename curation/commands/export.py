@@ -16,9 +16,9 @@ from curation.data.records import as_text
 from curation.data.shards import Manifest, with_lists
 from curation.errors import CurationError
 from curation.progress import console, progress
+from curation.runs.labels import cleaned
 from curation.runs.run import Run
 from curation.stages import ingest
-from curation.stages.labels import cleaned
 
 IMAGE_WRITERS = {"rec": recordio.write, "folder": folder.write, "webdataset": webdataset.write}
 FORMATS = (*IMAGE_WRITERS, "parquet")

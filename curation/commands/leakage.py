@@ -24,9 +24,11 @@ from curation.evaluation import packs, pairs
 from curation.models.hardware import choose_device
 from curation.review.leakage import MIN_MARGIN, agreement, best_matches
 from curation.review.wording import plural
+from curation.runs import labels
 from curation.runs.results import Results
 from curation.runs.run import Run
-from curation.stages import embedding, extract, ingest, labels, teacher
+from curation.runtime import embedding
+from curation.stages import extract, ingest, teacher
 
 
 def find(run: Run, benchmark: str, images: str | None = None, min_margin: float = MIN_MARGIN) -> pl.DataFrame:

@@ -9,8 +9,9 @@ from curation.data.noise import MIXES
 from curation.data.shards import embedding_matrix
 from curation.errors import CurationError
 from curation.evaluation.cleaning import measure
+from curation.runs import labels
 from curation.runs.run import Run
-from curation.stages import extract, labels, teacher
+from curation.stages import extract, teacher
 
 MAX_IMAGES = 200_000  # a larger set is measured on a random choice of its people
 

@@ -19,6 +19,7 @@ from curation.data.settings import IngestSettings
 
 MAX_RECORD_BYTES = 128 << 20
 BATCH_BYTES = 64 << 20
+NOT_OPENED = "could not be opened: "  # starts the detail of a reject that may be readable the next time
 EMBEDDINGS_PER_IMAGE = 8  # scales `shard_rows`
 
 COLUMNS = {
@@ -50,6 +51,7 @@ class Cause(StrEnum):
     BAD_LANDMARKS = "bad_landmarks"
     NO_FACE = "no_face"
     NOT_ALIGNED = "not_aligned"
+    FORGOTTEN = "forgotten"
     METADATA = "metadata"  # never meant as an image: counted, and not listed among the rejects
 
 

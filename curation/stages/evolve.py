@@ -5,9 +5,10 @@ from functools import partial
 from curation import schema
 from curation.cleaning import evidence_file
 from curation.cleaning.cleaner import gather_evidence
+from curation.runs import labels
 from curation.runs.run import Run
-from curation.runtime import spread
-from curation.stages import embedding, extract, labels, teacher
+from curation.runtime import embedding, spread
+from curation.stages import extract, teacher
 from curation.training.trained import head_for
 
 IMAGES = "images.parquet"

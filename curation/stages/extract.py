@@ -2,7 +2,8 @@
 
 from curation.data.shards import Manifest
 from curation.runs.run import MANIFEST_FILE, Run
-from curation.stages import embedding, ingest, teacher
+from curation.runtime import embedding
+from curation.stages import ingest, teacher
 
 
 def run(run: Run) -> None:

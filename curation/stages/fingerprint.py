@@ -11,8 +11,8 @@ from curation.runs.run import Run
 PACKAGE = Path(__file__).parents[1]
 
 # The code that decides each stage's result, beside the stage's own module.
-_TRAINING = ("models", "heads", "training", "data/images.py", "stages/train.py", "stages/labels.py")
-_EMBEDDING = ("models", "data/images.py", "data/shards.py", "stages/embedding.py")
+_TRAINING = ("models", "heads", "training", "data/images.py", "runtime/fitting.py", "runs/labels.py")
+_EMBEDDING = ("models", "data/images.py", "data/shards.py", "runtime/embedding.py")
 CODE = {
     "ingest": ("data",),
     "teacher": (*_TRAINING, *_EMBEDDING, "arrays", "cleaning"),

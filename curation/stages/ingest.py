@@ -1,32 +1,20 @@
 """Read the sources once: accepted records go to shards, and every other one gets a row with its reason."""
 
 from collections import Counter
-from dataclasses import asdict
-from functools import partial
 
 import pyarrow as pa
 
-from curation import schema, storage
-from curation.data import repeats, sources
-from curation.data.alignment import CROP_SIZE
-from curation.data.detection import Detector
-from curation.data.files import Source
-from curation.data.records import Format, Part, with_column
-from curation.data.screening import NeedsDetector
-from curation.data.sharding import Receipt, Sharder, read_rejects
+from curation import schema
+from curation.data.records import with_column
 from curation.data.shards import Manifest
 from curation.errors import CurationError
-from curation.models.locating import locate
-from curation.progress import console, progress
+from curation.progress import console
 from curation.runs.run import MANIFEST_FILE, Run
-from curation.runtime import spread
-
-REVISION = 4  # raise it when the same input would give other shards
-MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
+from curation.runtime.reading import read_sources
 
 
 def run(run: Run) -> None:
-    built, rejected, tallies = _ingest(run)
+    built, rejected, tallies = read_sources(run)
     schema.write_table(run.folder("ingest") / "rejects.parquet", rejected)
     schema.write_json(run.folder("ingest") / "counts.json", {"sources": tallies})
     built.save(run.folder("ingest") / MANIFEST_FILE)
@@ -37,7 +25,7 @@ def manifest(run: Run) -> Manifest:
     saved = run.manifest("ingest")
     if not saved.is_whole():
         console.print(f"Shards are gone from {run.store}: reading the sources again.")
-        _ingest(run)
+        read_sources(run)
         if not saved.is_whole():
             raise CurationError(
                 f"Shards are gone from {run.store}, and the sources have changed since they were made: "
@@ -73,106 +61,3 @@ def columns(accepted: Manifest) -> pa.Table:
 def _as_text(table: pa.Table, name: str) -> pa.Table:
     texts = [None if value is None else str(value) for value in table[name].to_pylist()]
     return with_column(table, name, pa.array(texts, pa.string()))
-
-
-def _ingest(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
-    whole = Receipt()
-    tallies = {}
-    for source, found in sources.recognise(run.config.sources, (run.out, run.store)):
-        receipt = _ingest_source(run, source, found)
-        tallies[source.name] = _account(run, source, receipt)
-        if shared := set(whole.sources) & set(receipt.sources):
-            raise CurationError(f"{source} and an earlier source both hold images of a source named {min(shared)}.")
-        whole.add(receipt)
-        if len(whole.contents) > 1:
-            raise CurationError(f"With {source}, the sources mix {' and '.join(whole.contents)}: all must be alike.")
-    built = Manifest(run.store, "images" if whole.contents == ["images"] else "embeddings", tuple(whole.shards))
-    return built, read_rejects(run.store, whole.rejects), tallies
-
-
-def _ingest_source(run: Run, source: Source, found: Format) -> Receipt:
-    settings = run.config.ingest
-    origin = (REVISION, source.name, source.folder, asdict(settings) | {"max_rejected_share": None})
-    detector_file = sources.detector_stamp(settings)
-    key = storage.digest(origin, detector_file, sources.signature(source, found, settings))
-    if receipt := Receipt.find(run.store, key):
-        return receipt
-    with sources.reading(source):
-        parts = list(found.parts(source, settings))
-    try:
-        receipt = _ingest_parts(run, source, parts, origin, None)
-    except NeedsDetector as photo:
-        receipt = _ingest_parts(run, source, parts, (origin, detector_file), _detector(run, source, str(photo)))
-    receipt = repeats.settle(run.store, receipt)
-    receipt.save(run.store, key)
-    return receipt
-
-
-def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, detector: bytes | None) -> Receipt:
-    keys = [storage.digest(origin, part.inputs) for part in parts]
-    done = {key: receipt for key in keys if (receipt := Receipt.find(run.store, key))}
-    jobs = [(key, part) for key, part in zip(keys, parts, strict=True) if key not in done]
-    if jobs:
-        worker = partial(Sharder, run.store, source.name, run.config.ingest, detector)
-        large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
-        with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
-            for key, result in spread.map_shards(worker, jobs, run.config.runtime, large=large):
-                if isinstance(result, NeedsDetector):
-                    raise result
-                done[key] = result
-                advance(1)
-    whole = Receipt()
-    for key in keys:
-        whole.add(done[key])
-    return whole
-
-
-def _detector(run: Run, source: Source, photo: str) -> bytes:
-    spec = run.config.ingest.detector
-    try:
-        model = locate(spec).read_bytes()
-        Detector(model, spec)
-    except (CurationError, OSError) as error:
-        raise CurationError(
-            f"{source} holds photos that are not aligned {CROP_SIZE} x {CROP_SIZE} crops, such as {photo}, and there "
-            f"is no way to align them. {error}\nSet ingest.detector to a YuNet .onnx file, or give landmarks in a "
-            "list. If the square images are aligned already, set ingest.align=never."
-        ) from error
-    return model
-
-
-def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
-    """Say what became of a source's records, and stop if most are unusable."""
-    rejected = read_rejects(run.store, receipt.rejects)
-    accepted = sum(shard.rows for shard in receipt.shards)
-    reasons = Counter(rejected["reason"].to_pylist()).most_common()
-    why = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
-    if len(rejected) > (run.config.ingest.max_rejected_share if accepted else 0) * (accepted + len(rejected)):
-        [first] = rejected.slice(rejected["reason"].index(reasons[0][0]).as_py(), 1).to_pylist()
-        raise CurationError(
-            f"Too much of {source} cannot be used: {len(rejected):,} of {accepted + len(rejected):,} records ({why}). "
-            f"For example, {first['key']}: {first['detail']}."
-            + (" To go on with the rest, raise ingest.max_rejected_share." if accepted else "")
-        )
-    if not accepted:
-        raise CurationError(f"{source} holds no images or embeddings.")
-    records, metadata, aligned, other_size = (
-        receipt.counts[n] for n in ("records", "metadata", "aligned", "other_size")
-    )
-    console.print(
-        f"{source.name}: {records:,} records = {accepted:,} accepted{f' ({aligned:,} aligned)' if aligned else ''}"
-        f" + {len(rejected):,} rejected{f' ({why})' if why else ''} + {metadata:,} metadata"
-    )
-    if other_size:
-        console.print(
-            f"{source.name}: {other_size:,} square images are not {CROP_SIZE} pixels wide, and were taken as aligned "
-            "crops. If they are not, set ingest.align=always."
-        )
-    return {
-        "records": records,
-        "accepted": accepted,
-        "rejected": len(rejected),
-        "metadata": metadata,
-        "aligned": aligned,
-        "other_size": other_size,
-    }

@@ -8,8 +8,10 @@ import pyarrow as pa
 from curation import schema, storage
 from curation.data.shards import Manifest
 from curation.progress import console
+from curation.runs import labels
 from curation.runs.run import Run
-from curation.stages import ingest, labels, train
+from curation.runtime import fitting
+from curation.stages import ingest
 
 HELD_OUT_SHARE = 0.1
 HELD_OUT_PEOPLE = (4, 1000)  # the fewest that can be scored, and the most that are worth losing
@@ -35,11 +37,11 @@ def _fit(run: Run, manifest: Manifest) -> None:
     rows = np.empty(0, np.int64) if run.config.evaluate.pairs else choose_held_out(label)
     schema.write_table(held_out_file(run), pa.table({"row": rows, "label": label[rows]}))
     label[rows] = -1
-    train.fit(run, settings, manifest, label, out, labels.describe(run.label_map))
+    fitting.fit(run, settings, manifest, label, out, labels.describe(run.label_map))
     if run.config.evaluate.baseline:
         label = labels.original(manifest)
         label[rows] = -1
-        train.fit(run, settings, manifest, label, out / BASELINE)
+        fitting.fit(run, settings, manifest, label, out / BASELINE)
 
 
 def run(run: Run) -> None:

@@ -37,11 +37,11 @@ def unseen(run: Run) -> np.ndarray | None:
 
 def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
     from curation.cleaning.model.photos import Images
-    from curation.stages import embedding, train
+    from curation.runtime import embedding, fitting
     from curation.training.self_training import Teacher, train_teachers
 
     def teach(settings: TeacherSettings, label: np.ndarray, before: Teacher | None) -> tuple[Teacher, Images]:
-        fit = partial(train.fit, run, settings, manifest, label, after=before.job if before else None)
+        fit = partial(fitting.fit, run, settings, manifest, label, after=before.job if before else None)
         teacher = Teacher(fit(scratch), fit)  # a finished job is in the store, so a second fit only writes it out
         return teacher, embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), given, held_out, scratch)
 
@@ -54,7 +54,8 @@ def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.nd
 
 
 def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
-    from curation.stages import labels, train
+    from curation.runs import labels
+    from curation.runtime import fitting
     from curation.training import self_training
 
     given, out = labels.original(manifest), run.folder("teacher")
@@ -63,7 +64,7 @@ def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
         history = _self_train(run, manifest, given, held_out, out)
     else:  # a paper's rules read a head that was trained on all the labels as given
         held_out, history = np.zeros(len(given), bool), {}
-        train.fit(run, run.config.teacher, manifest, given, out)
+        fitting.fit(run, run.config.teacher, manifest, given, out)
     schema.write_table(out / UNSEEN, pa.table({"unseen": held_out}))
     return {"origin": "trained", **history}
 

@@ -14,7 +14,7 @@ from curation.errors import CurationError
 from curation.heads.settings import EslSettings, UrlSettings
 from curation.models import loading
 from curation.runs.run import Run
-from curation.stages.train import fit
+from curation.runtime.fitting import fit
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE
 from curation.training.loop import Trainer

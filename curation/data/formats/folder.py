@@ -13,7 +13,7 @@ import pyarrow as pa
 from curation import storage
 from curation.data.files import File, Source
 from curation.data.images import extension
-from curation.data.records import Cause, Part, Record, rejected, sized, tables
+from curation.data.records import NOT_OPENED, Cause, Part, Record, rejected, sized, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image, may_be_image
 
@@ -45,7 +45,7 @@ def read_image(source: Source, name: str) -> Record:
         with source.open(name) as file:
             return sized(size, file.read)
     except OSError as error:
-        return rejected(Cause.UNREADABLE, error.strerror or type(error).__name__)
+        return rejected(Cause.UNREADABLE, NOT_OPENED + (error.strerror or type(error).__name__))
 
 
 def write(folder: Path, labels: np.ndarray, images: Iterable[bytes]) -> pa.Array:

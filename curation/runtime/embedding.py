@@ -15,9 +15,9 @@ from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_ta
 from curation.models import locating
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
+from curation.runs import revisions
 from curation.runs.run import Run
 from curation.runtime import spread
-from curation.stages import fingerprint
 
 if TYPE_CHECKING:
     from curation.cleaning.model.photos import Images
@@ -54,7 +54,7 @@ def _detector_scores(shard: str, rows: int) -> np.ndarray:
 def embed(run: Run, images: Manifest, model: Path) -> Manifest:
     """The embeddings of the images. Shards that are already in the store are not computed again."""
     settings, runtime = run.config.extract, run.config.runtime
-    key = storage.digest(locating.digest(model), asdict(settings), fingerprint.code("extract"))
+    key = storage.digest(locating.digest(model), asdict(settings), revisions.EMBEDDING)
     shards = tuple(
         Shard(f"embeddings/{key}/{storage.digest(shard.name)}.parquet", shard.rows) for shard in images.shards
     )

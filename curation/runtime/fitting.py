@@ -15,6 +15,7 @@ from curation.errors import CurationError
 from curation.heads.process_group import ProcessGroup
 from curation.models import hardware
 from curation.progress import console, progress
+from curation.runs import revisions
 from curation.runs.run import Run
 from curation.runtime import cluster
 from curation.training.checkpoint import Checkpoint
@@ -59,7 +60,7 @@ def fit(
             network += f" (after {Path(after.checkpoint).parent.name})"
         # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
         recipe = asdict(replace(plan.settings, precision="auto", compile=False, checkpoint_steps=None, start_from=None))
-        key = storage.digest(manifest.shards, labels_digest, network, recipe)
+        key = storage.digest(revisions.TRAINING, manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
         origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
         if storage.exists(job.checkpoint):

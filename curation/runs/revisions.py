@@ -1,0 +1,13 @@
+"""The one thing in the code that makes stored results stale.
+
+Raise a number when the same input and settings give another result. It is part of the names in the store, and of the
+fingerprint of each stage that `stages/table.py` lists it for.
+"""
+
+READING = 5  # sources to shards
+EMBEDDING = 1  # images to embeddings
+TRAINING = 1  # losses, heads and the loop
+SEARCHING = 1  # embeddings to evidence
+DECIDING = 1  # evidence to the label map
+REPORTING = 1
+SCORING = 1
