@@ -6,6 +6,7 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from curation import storage
 from curation.errors import CurationError
+from curation.models import onnx_weights
 
 HUB = "hf://"
 SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".ckpt", ".bin")
@@ -14,6 +15,11 @@ SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".ckpt", ".bin")
 def _companions(path: PurePath) -> list[str]:
     """The names of the files that may go with a model: an ONNX graph's weights or CVLface's hub config, then YAML."""
     return [f"{path.name}.data" if path.suffix.lower() == ".onnx" else "config.json", f"{path.stem}.yaml"]
+
+
+def _weights(path: Path) -> list[str]:
+    """The names of the files that the model at `path` cannot do without."""
+    return onnx_weights.names(path) if path.suffix.lower() == ".onnx" else []
 
 
 def _download(spec: str) -> Path:
@@ -56,8 +62,13 @@ def locate(spec: str | Path) -> Path:
 
 
 def files(path: Path) -> list[Path]:
-    """The files that say what the model at `path` computes: itself, then its companions."""
-    return [path, *(file for name in _companions(path) if (file := path.with_name(name)).is_file())]
+    """The files that say what the model at `path` computes: itself, its external weights, then its companions."""
+    weights = [path.parent / name for name in _weights(path)]
+    for file in weights:
+        if not file.is_file():
+            raise CurationError(f"{path} keeps its weights in {file}, which is missing.")
+    companions = [file for name in _companions(path) if (file := path.with_name(name)).is_file()]
+    return list(dict.fromkeys([path, *weights, *companions]))
 
 
 def digest(path: Path) -> str:

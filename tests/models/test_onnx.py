@@ -8,6 +8,7 @@ import torch
 from onnx import numpy_helper
 from PIL import Image
 
+from curation import storage
 from curation.errors import CurationError
 from curation.models import export, loading, locating, onnx_runtime
 from curation.models.embedder import Embedder
@@ -152,3 +153,32 @@ def test_a_later_format_is_refused(tmp_path):
     onnx.save(model, tmp_path / "face.onnx")
     with pytest.raises(CurationError, match="format version 2"):
         loading.load(tmp_path)
+
+
+def move_weights(path, location, **options):
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=location, size_threshold=0, **options)
+
+
+@pytest.mark.parametrize("location", ["face.onnx_data", "face.onnx.data", "weights/all.bin", None])
+def test_the_digest_covers_every_file_of_weights(location, tmp_path):
+    path = write(tmp_path / "face.onnx", GRAPHS["gemm"])
+    assert locating.digest(path) == storage.digest(storage.file_digest(path))
+    (tmp_path / "weights").mkdir()
+    move_weights(path, location, all_tensors_to_one_file=location is not None)
+    weights = sorted(file for file in tmp_path.rglob("*") if file.is_file() and file != path)
+    assert locating.files(path) == [path, *weights] and len(weights) == (1 if location else len(WEIGHTS))
+    digests = {locating.digest(path)}
+    for file in weights:
+        file.write_bytes(file.read_bytes()[::-1])
+        digests.add(locating.digest(path))
+    assert len(digests) == len(weights) + 1
+    weights[0].unlink()
+    with pytest.raises(CurationError, match=f"face.onnx keeps its weights in .*{weights[0].name}, which is missing"):
+        locating.digest(path)
+
+
+def test_weights_outside_the_folder_are_refused(tmp_path):
+    move_weights(path := write(tmp_path / "face.onnx", GRAPHS["gemm"]), "xxxface.bin")
+    path.write_bytes(path.read_bytes().replace(b"xxxface.bin", b"../face.bin"))
+    with pytest.raises(CurationError, match="outside its own folder"):
+        locating.files(path)
