@@ -1,16 +1,17 @@
 """Pair lists: LFW's `pairs.txt`, and lines of `path path 0|1`."""
 
-import csv
 import logging
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from curation.data.alignment import CROP_SIZE
+from curation.data.text_tables import read_table
 from curation.errors import CurationError
 from curation.evaluation.crops import IMAGE_SUFFIXES, Embed, embed_all, read_image
 from curation.evaluation.roc import Scores
@@ -18,7 +19,6 @@ from curation.evaluation.verification import score_pairs
 
 FOLDS = 10
 _FORMS = "`name i j`, `name i name j` or `path path 0|1`"
-_ENDS_LIKE_A_PAIR = re.compile(r"""[\s,;|"]\d{1,3}[\s,;|"]*$""")  # so a damaged first pair is not taken for a title
 _VERDICTS = {"1": True, "true": True, "0": False, "false": False, "-1": False}
 
 
@@ -27,13 +27,6 @@ class Pair:
     images: tuple[str, str]  # relative to the image folder; LFW's have no suffix
     people: tuple[str, str] | None
     same: bool
-
-
-def _fields(line: str) -> list[str]:
-    separator = next((mark for mark in "\t;,|" if mark in line), " ")
-    return [
-        field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if field.strip()
-    ]
 
 
 def _whole(field: str) -> int | None:
@@ -51,27 +44,36 @@ def _pair(fields: list[str]) -> Pair | None:
     return None
 
 
+def _fields(cells: list[str]) -> list[str]:
+    return [field for cell in cells if (field := cell.strip())]
+
+
+def _looks_like_a_pair(cells: list[str]) -> bool:
+    """Whole or damaged: it names an image, or has a word and a number as small as an image's."""
+    words = re.findall(r'[^\s,;|"]+', " ".join(cells))
+    if any(word.lower().endswith(IMAGE_SUFFIXES) for word in words):
+        return True
+    numbers = [_whole(word) for word in words]
+    return None in numbers and any(number is not None and number < 1000 for number in numbers) and len(words) <= 4
+
+
 def read_pairs(path: Path) -> tuple[list[Pair], int]:
     """The pairs, and the number of folds. Titles and column names may stand above the first pair."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        rows = [
-            (number, line, _fields(line))
-            for number, line in enumerate(text.splitlines(), 1)
-            if line.lstrip()[:1] != "#"
-        ]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise CurationError(f"Cannot read {path} as UTF-8 text: {error}") from error
-    pairs: list[Pair] = []
+    table = read_table(path, is_data=lambda cells: bool(_pair(_fields(cells))) or _looks_like_a_pair(cells))
     header: list[int] = []
-    for number, line, fields in rows:
+    pairs: list[Pair] = []
+    for row in chain(table.titles, table.rows()):
+        fields = _fields(row.cells)
+        fields = fields[0].split() if len(fields) == 1 else fields
         numbers = [whole for whole in map(_whole, fields) if whole is not None]
-        if pair := _pair(fields):
-            pairs.append(pair)
-        elif not pairs and 0 < len(numbers) == len(fields) <= 2:
+        if row.is_comment or not fields:
+            continue
+        if not pairs and len(numbers) == len(fields) <= 2:
             header = numbers
-        elif fields and (pairs or header or _ENDS_LIKE_A_PAIR.search(line)):
-            raise CurationError(f"{path}, line {number}: expected {_FORMS}, not {line[:100]!r}.")
+        elif pair := _pair(fields):
+            pairs.append(pair)
+        elif header or row.line > len(table.titles):
+            raise table.error(row.line, f"expected {_FORMS}, not {row.text[:100]!r}.")
     if header and len(pairs) != 2 * math.prod(header):
         raise CurationError(f"{path} has {len(pairs)} pairs, but its header announces {2 * math.prod(header)}.")
     if not pairs:

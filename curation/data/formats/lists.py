@@ -16,9 +16,10 @@ from curation.errors import CurationError
 
 
 def _records(source: Source, settings: IngestSettings) -> Iterator[Record]:
-    if listing := listings.sniff(source, settings.label_column, needs_path=True):
-        return listing.records(source)
-    if not (first := next(filter(str.strip, listings.lines(source)), "")):
+    table = listings.open_list(source, settings.label_column)
+    if listing := listings.layout(table, settings.label_column, needs_path=True):
+        return listing.records()
+    if not (first := next((text for _, text in table.lines() if text.strip()), "")):
         raise CurationError(f"{source} is empty.")
     raise CurationError(
         f"{source} needs a header with the columns `path` and `{settings.label_column or 'label'}` (or set "

@@ -2,6 +2,7 @@
 
 import tokenize
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
@@ -72,18 +73,19 @@ def _label_records(source: Source, settings: IngestSettings, count: int) -> Iter
                 raise CurationError(f"{source} must be a row of labels, but is {kind} of shape {found}.")
             values = np.frombuffer(file.read(int(np.prod(found)) * kind.itemsize), kind).astype(kind.newbyteorder("="))
         yield from ({"label": label} for label in as_text(pa.array(values)).to_pylist())
-    elif listing := listings.sniff(source, settings.label_column, needs_path=False):
-        yield from listing.records(source)
-    else:
-        labels = [line.strip() for line in listings.lines(source)]
-        if labels and Header(labels[:1]).find("label", settings.label_column):
-            labels = labels[1:]
-        if sum(map(bool, labels)) == count:  # otherwise an empty line is a row without a label
-            labels = list(filter(None, labels))
-        if labels and any(all(mark in label for label in labels[:1000] if label) for mark in "\t,;"):
-            raise CurationError(f"{source} has several columns: add a header that names one of them `label`.")
-        quoted = (label[1:-1].replace('""', '"') if label[:1] == label[-1:] == '"' else label for label in labels)
-        yield from ({"label": label} for label in quoted)
+        return
+    table = listings.open_list(source, settings.label_column)
+    if listing := listings.layout(table, settings.label_column, needs_path=False):
+        yield from listing.records()
+        return
+    rows = list(replace(table, separator="", header=None, titles=()).all_rows())
+    if rows and Header(rows[0].cells).find("label", settings.label_column):
+        rows = rows[1:]
+    filled = [row for row in rows if row.values]
+    if filled and any(all(mark in row.text for row in filled[:1000]) for mark in "\t,;"):
+        raise CurationError(f"{source} has several columns: add a header that names one of them `label`.")
+    # Unless the count is right without them, an empty line is a row without a label.
+    yield from ({"label": row.cells[0].strip()} for row in (filled if len(filled) == count else rows))
 
 
 def parts(source: Source, settings: IngestSettings) -> list[Part]:
