@@ -113,7 +113,7 @@ def head(name: str, args: argparse.Namespace) -> dict[str, float]:
         ours = CenterHead(
             Centers.random(args.classes, DIMENSION, settings, 0), settings, ProcessGroup(DEVICE), PRECISION
         )
-        ours.ignore_above.fill_(0.5)
+        ours.own_ignore_above.fill_(0.5)
         weights = ours.vectors
 
         def loss() -> Tensor:

@@ -89,7 +89,7 @@ def planted_run(clean_planted):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        import torch
+        from curation.models.hardware import usable_gpus
 
-        if not torch.cuda.is_available():
+        if not usable_gpus():
             pytest.skip("no CUDA device")

@@ -240,7 +240,14 @@ def simulated_gpu(capacity_bytes=1 << 34):
         "set_rng_state": lambda state, device: None,
         "manual_seed_all": lambda seed: None,
     }
+    run_backward = torch.autograd._engine_run_backward
+
+    def backward(*args, **kwargs):
+        with _Calls(gpu):  # a mode is off inside the calls that it handles, and `backward` is one
+            return run_backward(*args, **kwargs)
+
     with ExitStack() as stack:
+        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
         stack.enter_context(_Calls(gpu))
         stack.enter_context(_Operations(gpu))

@@ -13,6 +13,7 @@ from curation.heads.margins import build_margin
 from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import PAPER_SCALE, HeadSettings
 from curation.heads.softmax import Negatives, margin_losses
+from curation.models.hardware import upload
 
 START_DEVIATION = 0.01
 
@@ -91,6 +92,7 @@ class CenterHead(nn.Module):
             table[self.own].detach().to(self.workers.device, copy=self.workers.size > 1)
             for table in (centers.vectors, centers.velocity)
         )
+        self.own_ignore_above = centers.ignore_above[self.own].to(self.workers.device)
 
     def gather(self) -> Centers:
         """The whole table. Every worker must call this."""
@@ -106,23 +108,26 @@ class CenterHead(nn.Module):
         chosen[priority.topk(wanted, sorted=False).indices] = True
         return chosen.repeat_interleave(self.counts)[self.own].nonzero()[:, 0]
 
+    def _in_use(self, own: Tensor) -> Tensor:
+        """The rows of this worker's that the step uses."""
+        return own if self.sampled is None else own[self.sampled]
+
     def forward(self, features: Tensor, labels: Tensor, step: Step) -> HeadOutput:
         """B x D raw features and, on the CPU, their labels. The centers' gradient is left in `self.used.grad`."""
         kind, device = self.settings.head, self.workers.device
-        rows = torch.arange(self.own.start, self.own.stop)
-        self.sampled = self._sample(labels, step.random) if self.settings.sample_rate < 1 else None
-        if self.sampled is not None:
-            rows = rows[self.sampled]
-        self.used = (self.vectors if self.sampled is None else self.vectors[self.sampled]).detach().requires_grad_()
-        table, row_labels = self.used, self.labels[rows]
-        if not len(rows):  # a stand-in that counts for nothing keeps this worker in step with the others
-            rows = torch.zeros(1, dtype=torch.int64)
+        row_labels = self.labels[self.own]
+        self.sampled = None
+        if self.settings.sample_rate < 1:
+            rows = self._sample(labels, step.random)
+            row_labels, self.sampled = row_labels[rows], upload(rows, device)
+        table = self.used = self._in_use(self.vectors).detach().requires_grad_()
+        if not len(row_labels):  # a stand-in that counts for nothing keeps this worker in step with the others
             table = torch.cat([table, table.new_ones(1, table.shape[1])])
 
         first, end = (torch.searchsorted(row_labels, labels, right=right) for right in (False, True))
-        held = (end > first).to(device)
+        held = upload(end > first, device)
         siblings = first + torch.arange(max(1, int((end - first).max())))[:, None]
-        picked = siblings.minimum(end - 1).clamp(min=0).to(device)
+        picked = upload(siblings.minimum(end - 1).clamp(min=0), device)
         if kind == "skh":
             picked = picked.expand(self.settings.subcenters, -1)
         elif len(picked) > 1:
@@ -130,7 +135,7 @@ class CenterHead(nn.Module):
             picked = picked.gather(0, closeness.argmax(0, keepdim=True))
 
         width = self.settings.subcenters if kind in ("subcenter", "skh") else 1
-        ignore_above = self.ignore_above[rows].to(device) if kind == "esl" else None
+        ignore_above = self._in_use(self.own_ignore_above) if kind == "esl" else None
         if not len(row_labels):
             ignore_above = table.new_full((1,), -math.inf)
         rule = Negatives(
@@ -146,7 +151,10 @@ class CenterHead(nn.Module):
         )
         losses, cosines = margin_losses(features, table, picked, rule, self.workers)
         loss, plane = losses.min(0, keepdim=True)
-        subcenters = self.workers.sum(rows.to(device)[picked.gather(0, plane)[0]] * held)
+        target = picked.gather(0, plane)[0]
+        if self.sampled is not None and len(self.sampled):
+            target = self.sampled[target]
+        subcenters = self.workers.sum((target + self.own.start) * held)
         return HeadOutput(loss.mean(), subcenters, cosines.gather(0, plane)[0])
 
     def feature_gradient(self, features: Tensor) -> Tensor | None:
@@ -156,7 +164,7 @@ class CenterHead(nn.Module):
     @torch.no_grad()
     def update(self, learning_rate: float, momentum: float, weight_decay: float) -> None:
         """One step of SGD on the centers that the last batch used. The others, and their momentum, stand still."""
-        velocity = self.velocity if self.sampled is None else self.velocity[self.sampled]
+        velocity = self._in_use(self.velocity)
         sgd_step([self.used], [velocity], learning_rate, momentum, weight_decay)
         if self.sampled is not None:
             self.vectors[self.sampled], self.velocity[self.sampled] = self.used, velocity

@@ -47,6 +47,10 @@ class ProcessGroup:
             pieces.append(piece.cpu())
         return torch.cat(pieces)
 
+    def wait(self) -> None:
+        """Until every worker has come this far."""
+        self.sum(torch.zeros((), device=self.device)).item()
+
     def follow_first(self, value: Tensor) -> None:
         """Overwrite `value` with the first worker's."""
         if self.size > 1:

@@ -12,6 +12,7 @@ from curation.errors import CurationError
 from curation.heads.centers import Centers, HeadOutput, Step, sgd_step
 from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
+from curation.models.hardware import upload
 
 HIDDEN = 64  # the width of the confidence branch
 START_CONFIDENCE = 64.0
@@ -83,7 +84,7 @@ class UrlHead(nn.Module):
         return functional.normalize(groups, dim=2), exponents.clamp(-MAX_LOG_CONFIDENCE, MAX_LOG_CONFIDENCE).exp()
 
     def forward(self, features: Tensor, labels: Tensor, step: Step) -> HeadOutput:
-        settings, labels = self.settings, labels.to(features.device)
+        settings, labels = self.settings, upload(labels, features.device)
         units, confidence = self.describe(features)
         centers = functional.normalize(self.vectors.requires_grad_().unflatten(1, (settings.groups, -1)), dim=2)
         cosines = (units * centers[labels]).sum(2).mean(1).detach()

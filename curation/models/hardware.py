@@ -1,5 +1,10 @@
 """Which device to compute on, and in which precision."""
 
+import gc
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from curation.errors import CurationError
@@ -7,16 +12,25 @@ from curation.errors import CurationError
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
+def usable_gpus() -> int:
+    """The CUDA devices that PyTorch can compute on. It also counts those whose driver or chip is too old for it."""
+    if not torch.cuda.is_available():
+        return 0
+    built_for = [re.fullmatch(r"sm_(\d+)(\d)[a-z]?", name) for name in torch.cuda.get_arch_list()]
+    oldest = min(((int(match[1]), int(match[2])) for match in built_for if match), default=(0, 0))
+    return torch.cuda.device_count() if torch.cuda.get_device_capability() >= oldest else 0
+
+
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """`auto` is the current CUDA device if there is one, and otherwise the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if usable_gpus() else "cpu")
     try:
         device = torch.device(name)
     except RuntimeError as error:
         raise CurationError(f"Unknown device {name!r}: choose auto, cpu, cuda or cuda:N.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise CurationError(f"There is no device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    if device.type == "cuda" and (device.index or 0) >= usable_gpus():
+        raise CurationError(f"There is no device {name}: PyTorch can use {usable_gpus()} CUDA devices.")
     return device
 
 
@@ -52,6 +66,28 @@ def precision_name(dtype: torch.dtype) -> str:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Mixed precision in `dtype`; nothing for float32."""
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A tensor of the host's on `device`, without waiting for the work that is queued there."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+@contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """cuDNN times its algorithms on each new shape, and keeps the fastest."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def release_memory(device: torch.device) -> None:
+    """Hand back the GPU memory that PyTorch keeps for reuse, so that faiss or another process can have it."""
+    if device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def keep_freed_memory() -> None:

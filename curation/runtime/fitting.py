@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from curation import storage
 from curation.data.shards import Manifest
@@ -50,7 +49,7 @@ def fit(
     images, runtime = int((labels >= 0).sum()), run.config.runtime
     labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
     with ExitStack() as stack:
-        gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else torch.cuda.device_count()
+        gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else hardware.usable_gpus()
         gpus = 0 if runtime.device == "cpu" else gpus
         backbone = after.plan.settings.backbone if after else settings.backbone
         plan = make_plan(with_backbone(replace(settings, backbone=backbone), images, gpus > 0), labels)
@@ -93,7 +92,7 @@ def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> Non
     if not cluster.wants_ray(runtime, large):
         job.work(ProcessGroup(hardware.choose_device(runtime.device)), report)
         return
-    job.source()  # finds the images' byte ranges once for all workers, and any fault before Ray starts
+    job.prepare()
     with cluster.connect(runtime) as resources:
         from curation.runtime import train_ray
 

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -27,10 +28,10 @@ RESTARTS = 3  # of all the workers, from the last checkpoint, when a worker dies
 POLL_SECONDS = 1.0
 
 
-def _meet(path: str, backend: str, rank: int, size: int) -> None:
-    torch.distributed.init_process_group(
-        backend, init_method=Path(tempfile.gettempdir(), path).as_uri(), rank=rank, world_size=size
-    )
+def _meet(path: str, config: TorchConfig, rank: int, size: int) -> None:
+    place = Path(tempfile.gettempdir(), path).as_uri()
+    timeout = timedelta(seconds=config.timeout_s)  # NCCL's own 10 minutes may pass while one worker saves a checkpoint
+    torch.distributed.init_process_group(config.backend, place, timeout, world_size=size, rank=rank)
 
 
 class _OneNodeBackend(Backend):
@@ -41,10 +42,7 @@ class _OneNodeBackend(Backend):
     def on_start(self, worker_group, backend_config) -> None:  # type: ignore[no-untyped-def]
         name, size = f"curation-group-{uuid.uuid4().hex}", len(worker_group)
         ray.get(
-            [
-                worker_group.execute_single_async(rank, _meet, name, backend_config.backend, rank, size)
-                for rank in range(size)
-            ]
+            [worker_group.execute_single_async(rank, _meet, name, backend_config, rank, size) for rank in range(size)]
         )
 
 

@@ -17,7 +17,8 @@ from curation.models.face import FaceModel
 from curation.training.checkpoint import Checkpoint
 from curation.training.loop import Trainer
 from curation.training.plan import Plan
-from curation.training.sources import ShardImages
+from curation.training.shard_files import ShardFiles
+from curation.training.sources import ShardImages, attributes, byte_ranges
 from curation.training.trained import TrainedHead
 
 MODEL_FILE, CURVES_FILE, SUMMARY_FILE = "model.onnx", "curves.csv", "training.json"
@@ -31,12 +32,22 @@ class Job:
     plan: Plan
     checkpoint: str  # where the newest one is; step 0 is there before any worker starts
 
-    def source(self) -> ShardImages:
-        return ShardImages(self.manifest, self.model.preprocessing.size, self.plan.settings)
+    def prepare(self) -> None:
+        """Find the images' byte ranges once for all workers, and any fault before they start."""
+        attributes(self.manifest, self.plan.settings.url)
+        byte_ranges(ShardFiles(self.manifest))
 
     def work(self, workers: ProcessGroup, report: Callable[[int], None]) -> None:
         """Train from the checkpoint to the last step. `report` is told the number of each finished step."""
-        trainer = Trainer(self.model, self.source(), self.plan, Checkpoint.load(self.checkpoint), workers)
+        try:
+            self._train(workers, report)
+        finally:
+            self.model.cpu()
+            hardware.release_memory(workers.device)
+
+    def _train(self, workers: ProcessGroup, report: Callable[[int], None]) -> None:
+        source = ShardImages(self.manifest, self.model.preprocessing.size, self.plan.settings, workers)
+        trainer = Trainer(self.model, source, self.plan, Checkpoint.load(self.checkpoint), workers)
         trainer.origin |= {"workers": workers.size, "device": workers.device.type}
         trainer.origin["precision"] = hardware.precision_name(trainer.precision)
 

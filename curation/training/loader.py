@@ -1,18 +1,23 @@
 """The one loader. An image's place and its augmentation depend only on the seed, the epoch and the position."""
 
-from collections import deque
+import shutil
+import sys
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset
 
 from curation.heads.process_group import ProcessGroup
+from curation.models.hardware import upload
 from curation.training.sources import Source
 
-MAX_THREADS = 8
+MAX_PROCESSES = 12
+IMAGES_PER_PROCESS = 2000  # of an epoch: fewer do not repay starting it
+BATCHES_AHEAD = 2  # of each process
+SHARED_MEMORY = "/dev/shm"  # through which the batches come; a container may have only 64 MiB
 
 
 class Stream(IntEnum):
@@ -48,6 +53,33 @@ def pair_order(labels: np.ndarray, batch_size: int, seed: int, epoch: int) -> np
     return np.concatenate([rows[places], following[places], rows[places]], axis=1)[:, :batch_size]
 
 
+@dataclass(frozen=True)
+class _Parts(Dataset):
+    """One worker's part of each batch."""
+
+    source: Source
+    order: np.ndarray
+    part: slice
+    seed_and_epoch: tuple[int, int] | None
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        seeds, batch_size = None, self.order.shape[1]
+        if self.seed_and_epoch:
+            seed, epoch = self.seed_and_epoch
+            seeds = [(seed, Stream.AUGMENT, epoch, index * batch_size + slot) for slot in range(batch_size)[self.part]]
+        return self.source.read(self.order[index, self.part], seeds)
+
+
+def _processes(source: Source, order: np.ndarray, workers: ProcessGroup) -> int:
+    """How many should decode and augment, which holds the GIL. With 0, the worker does it between its steps."""
+    if not source.decoded_bytes or sys.platform != "linux":  # elsewhere they cannot be forked
+        return 0
+    cores = torch.get_num_threads()
+    spare = cores - 1 if workers.device.type == "cuda" else cores // 4
+    room = shutil.disk_usage(SHARED_MEMORY).free // (source.decoded_bytes * order.shape[1] * (BATCHES_AHEAD + 2))
+    return min(MAX_PROCESSES, spare, room, order.size // workers.size // IMAGES_PER_PROCESS)
+
+
 def load(
     source: Source,
     order: np.ndarray,
@@ -55,24 +87,16 @@ def load(
     first: int = 0,
     seed_and_epoch: tuple[int, int] | None = None,
 ) -> Generator[Batch, None, None]:
-    """The batches of `order` from `first` on, read ahead by threads, and augmented if there is a seed."""
-    batch_size = order.shape[1]
-    part, on_gpu = workers.part(batch_size), workers.device.type == "cuda"
-
-    def read(index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        seeds = None
-        if seed_and_epoch:
-            seed, epoch = seed_and_epoch
-            seeds = [(seed, Stream.AUGMENT, epoch, index * batch_size + slot) for slot in range(batch_size)[part]]
-        inputs, variations = source.read(order[index, part], seeds)
-        return inputs.pin_memory() if on_gpu else inputs, variations
-
-    threads = min(MAX_THREADS, max(1, torch.get_num_threads() // (1 if on_gpu else 4)))
-    waiting = iter(range(first, len(order)))
-    ahead: deque[Future[tuple[torch.Tensor, torch.Tensor]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for index in range(first, len(order)):
-            while len(ahead) <= threads and (later := next(waiting, None)) is not None:
-                ahead.append(pool.submit(read, later))
-            inputs, variations = (tensor.to(workers.device, non_blocking=True) for tensor in ahead.popleft().result())
-            yield Batch(torch.from_numpy(order[index]), inputs, variations)
+    """The batches of `order` from `first` on, augmented if there is a seed."""
+    processes, numbers = _processes(source, order[first:], workers), range(first, len(order))
+    parts = DataLoader(
+        _Parts(source, order, workers.part(order.shape[1]), seed_and_epoch),
+        batch_size=None,
+        sampler=numbers,
+        num_workers=processes,
+        prefetch_factor=BATCHES_AHEAD if processes else None,
+        multiprocessing_context="fork" if processes else None,
+        generator=torch.Generator(),  # or it would draw from the global one
+    )
+    for index, tensors in zip(numbers, parts, strict=True):
+        yield Batch(torch.from_numpy(order[index]), *(upload(tensor, workers.device) for tensor in tensors))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,10 @@ from curation.training import muon
 from curation.training.checkpoint import Checkpoint, Position
 from curation.training.loader import Batch, Stream, epoch_order, load, pair_order
 from curation.training.plan import Plan
+from curation.training.record import UNREAD_STEPS, StepResult, record
 from curation.training.sources import Source
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def first_checkpoint(
@@ -70,16 +73,19 @@ class Trainer:
         if start.head:
             self.head.load_state_dict(start.head)
         self.images, self.position, self.origin = start.images, start.position, start.origin
+        self.unread: list[StepResult] = []
 
     def checkpoint(self) -> Checkpoint:
         """A view of the state, good until the next step."""
+        self._read_results()
         network, head, centers = self.network.state_dict(), self.head.state_dict(), self.head.gather()
         return Checkpoint(network, self.velocity, head, centers, self.images, self.position, self.origin)
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
-        """Train to the plan's last step. In `after_step`, the state is fit to be saved."""
+        """Train to the plan's last step. `after_step` may take a `checkpoint`."""
         at, plan, seed = self.position, self.plan, self.settings.seed
-        with torch.random.fork_rng([self.workers.device] if self.workers.device.type == "cuda" else []):
+        gpus = [self.workers.device] if self.workers.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), hardware.tuned_convolutions():
             while at.step < plan.steps:
                 labels = self.images.labels.numpy()
                 if at.step < plan.pairs_from:
@@ -92,13 +98,14 @@ class Trainer:
                     for batch in batches:
                         self._step(batch)
                         if at.batch == len(order):
+                            self._read_results()
                             self._evolve()
                             at.epoch, at.batch = at.epoch + 1, 0
                         after_step()
 
     def _set_mode(self) -> None:
         for module in self.network.train(self.position.step < self.plan.pairs_from).modules():
-            if self.settings.freeze_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
+            if self.settings.freeze_batch_norm and isinstance(module, BATCH_NORMS):
                 module.eval()
 
     def _step(self, batch: Batch) -> None:
@@ -117,35 +124,22 @@ class Trainer:
         norm = (
             nn.utils.clip_grad_norm_(self.network.parameters(), settings.max_gradient_norm or math.inf)
             if own.requires_grad
-            else torch.zeros(())
+            else own.new_zeros(())
         )
-        loss = output.loss.item()
-        if not math.isfinite(loss + norm.item()):
-            raise CurationError(
-                f"Training stopped before the update of step {at.step + 1}: the loss is {loss:g} and the gradient's "
-                f"norm {norm.item():g}. Lower learning_rate (its peak is {self.plan.peak_rate:g})."
-            )
+        self.unread.append(StepResult(at.step + 1, batch.rows, replace(output, loss=output.loss.detach()), norm))
+        if len(self.unread) >= UNREAD_STEPS[workers.device.type]:
+            self._read_results()
         rate = self.plan.learning_rate(at.step)
         weights, velocities = list(self.weights.values()), list(self.velocity.values())
         if settings.optimizer == "muon":
             muon.step(weights, velocities, rate, settings.momentum, self.precision)
         sgd_step(weights, velocities, rate, settings.momentum, settings.weight_decay)
         self.head.update(rate, settings.momentum, settings.weight_decay)
-        # NumPy, since with a repeated row it always keeps the last value.
-        self.images.subcenters.numpy()[batch.rows] = output.subcenters.cpu().numpy()
-        self.images.cosines.numpy()[batch.rows] = cosines = output.cosines.cpu().numpy()
         at.step, at.batch = at.step + 1, at.batch + 1
-        self._log(loss, float(cosines.mean()), rate)
 
-    def _log(self, loss: float, cosine: float, rate: float) -> None:
-        at = self.position
-        at.sums = [total + value for total, value in zip(at.sums, (1, loss, cosine), strict=True)]
-        if at.step % self.plan.log_steps == 0 or at.step == self.plan.steps:
-            steps, loss, cosine = at.sums
-            point = {"step": at.step, "loss": loss / steps, "target_cosine": cosine / steps, "learning_rate": rate}
-            sizes = {"subcenters": len(self.head.labels), "images": int((self.images.labels >= 0).sum())}
-            at.curves.append({**point, "epoch": at.epoch, **sizes})
-            at.sums = [0.0, 0.0, 0.0]
+    def _read_results(self) -> None:
+        record(self.unread, self.plan, self.position, self.images, len(self.head.labels))
+        self.unread.clear()
 
     @torch.no_grad()
     def embed(self, rows: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """What training reads, in any order: images that stay in their shards, or frozen embeddings."""
 
+import mmap
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -15,10 +16,12 @@ from curation import schema, storage
 from curation.data.images import decode
 from curation.data.shards import Manifest
 from curation.errors import CurationError
+from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
 from curation.models.face import square_crop
 from curation.training.augment import augment
 from curation.training.settings import TrainSettings
+from curation.training.shard_files import ShardFiles, open_shards
 
 DECODED_BYTES = 1 << 30  # a set whose pixels fit in this is decoded only once
 PROFILE_DEGREES = 40
@@ -28,11 +31,15 @@ Seeds = Sequence[tuple[int, ...]]
 
 
 class Source(Protocol):
+    decoded_bytes: int  # of each input; 0 if they need no decoding
+
     def read(self, rows: np.ndarray, seeds: Seeds | None) -> tuple[Tensor, Tensor]:
         """The network's input and URL's variations for these rows, each augmented by its seed if there are seeds."""
 
 
 class Embeddings:
+    decoded_bytes = 0
+
     def __init__(self, vectors: np.ndarray) -> None:
         self.vectors = vectors
 
@@ -57,64 +64,72 @@ def attributes(manifest: Manifest, settings: UrlSettings) -> np.ndarray:
     return values
 
 
-def _find_images(location: str) -> Iterator[tuple[int, int]]:
+def _find_images(content: bytes, location: str) -> Iterator[tuple[int, int]]:
     """Where each image starts and ends in a shard's file. Parquet stores an uncompressed value's bytes as they are."""
-    with storage.open_read(location) as file:
-        parquet = pq.ParquetFile(file)
-        column = [leaf.path for leaf in parquet.schema].index("image")
-        for group in range(parquet.num_row_groups):
-            chunk = parquet.metadata.row_group(group).column(column)
-            images = parquet.read_row_group(group, ["image"])["image"].to_pylist()
-            base = chunk.dictionary_page_offset or chunk.data_page_offset
-            file.seek(base)
-            content, end = file.read(chunk.total_compressed_size), 0
-            for image in images:
-                # A dictionary holds a repeated image once, further back.
-                if (start := content.find(image, end)) < 0 and (start := content.find(image)) < 0:
-                    raise CurationError(f"{location} has a compressed image column: run ingest again in a new store.")
-                end = start + len(image)
-                yield base + start, base + end
+    parquet = pq.ParquetFile(pa.BufferReader(content))
+    column = [leaf.path for leaf in parquet.schema].index("image")
+    for group in range(parquet.num_row_groups):
+        chunk = parquet.metadata.row_group(group).column(column)
+        first = end = chunk.dictionary_page_offset or chunk.data_page_offset
+        last = first + chunk.total_compressed_size
+        for image in parquet.read_row_group(group, ["image"])["image"].to_pylist():
+            # A dictionary holds a repeated image once, further back.
+            if (start := content.find(image, end, last)) < 0 and (start := content.find(image, first, last)) < 0:
+                raise CurationError(f"{location} has a compressed image column: run ingest again in a new store.")
+            end = start + len(image)
+            yield start, end
 
 
-def byte_ranges(manifest: Manifest) -> np.ndarray:
-    """N x 2: the start and end of each image in its shard. Finding them reads the shard, so they are kept."""
-    ranges = []
-    for shard, location in zip(manifest.shards, manifest.locations, strict=True):
-        saved = f"{manifest.store}/training/ranges/{PurePosixPath(shard.name).stem}-{storage.digest(shard)}.parquet"
-        if not storage.exists(saved):
-            start, end = np.array(list(_find_images(location)), dtype=np.int64).reshape(-1, 2).T
-            schema.write_table(saved, pa.table({"start": start, "end": end}))
-        ranges.append(np.stack([column.to_numpy() for column in schema.read_table(saved).columns], axis=1))
-    return np.concatenate(ranges)
+def byte_ranges(files: ShardFiles) -> np.ndarray:
+    """N x 2: the start and end of each image in its shard. Finding them reads the shards, so they are kept."""
+    manifest = files.manifest
+    saved = f"{manifest.store}/training/ranges/{storage.digest(manifest.shards)}.parquet"
+    if storage.exists(saved):
+        return np.stack([column.to_numpy() for column in schema.read_table(saved).columns], axis=1)
+    found = (_find_images(files.whole(shard), location) for shard, location in enumerate(manifest.locations))
+    ranges = np.fromiter(chain.from_iterable(found), (np.int64, 2))
+    schema.write_table(saved, pa.table({"start": ranges[:, 0], "end": ranges[:, 1]}))
+    return ranges
+
+
+class _Decoded:
+    """A small set's pixels, in memory that is shared with the processes that are forked to read them."""
+
+    def __init__(self, rows: int, size: int) -> None:
+        self.pixels = np.frombuffer(mmap.mmap(-1, rows * size * size * 3), np.uint8).reshape(rows, size, size, 3)
+        self.known = np.frombuffer(mmap.mmap(-1, rows), bool)
 
 
 class ShardImages:
     """Reads single images by byte range, so the order is free whatever the size and the sorting of the shards."""
 
-    def __init__(self, manifest: Manifest, size: int, settings: TrainSettings) -> None:
-        self.size, self.augmentation = size, settings.augment
+    def __init__(
+        self, manifest: Manifest, size: int, settings: TrainSettings, workers: ProcessGroup | None = None
+    ) -> None:
+        self.size, self.augmentation, self.decoded_bytes = size, settings.augment, size * size * 3
         self.attributes = attributes(manifest, settings.url)
-        self.filesystem, store = storage.resolve(manifest.store)
-        self.paths = [f"{store}/{shard.name}" for shard in manifest.shards]
+        self.files = open_shards(manifest, workers or ProcessGroup())
         self.ends = np.cumsum([shard.rows for shard in manifest.shards])
-        self.ranges = byte_ranges(manifest)
-        self.keeps = manifest.rows * size * size * 4 <= DECODED_BYTES  # Pillow pads a pixel to 4 bytes
-        self.decoded: dict[int, Image.Image] = {}
+        self.ranges = byte_ranges(self.files)
+        self.decoded = _Decoded(manifest.rows, size) if manifest.rows * self.decoded_bytes <= DECODED_BYTES else None
 
-    def _images(self, rows: list[int]) -> list[Image.Image]:
-        images = self.decoded if self.keeps else {}
-        if missing := [row for row in rows if row not in images]:
-            paths = [self.paths[shard] for shard in np.searchsorted(self.ends, missing, side="right")]
-            starts, ends = self.ranges[missing].T.tolist()
-            contents = self.filesystem.cat_ranges(paths, starts, ends, on_error="raise")
-            images.update(zip(missing, (square_crop(decode(content), self.size) for content in contents), strict=True))
-        return [images[row] for row in rows]
+    def _decode(self, rows: np.ndarray) -> Iterator[Image.Image]:
+        contents = self.files.pieces(np.searchsorted(self.ends, rows, side="right"), self.ranges[rows])
+        return (square_crop(decode(content), self.size) for content in contents)
+
+    def _images(self, rows: np.ndarray) -> Iterator[Image.Image]:
+        if self.decoded is None:
+            return self._decode(rows)
+        missing = rows[~self.decoded.known[rows]]
+        for row, image in zip(missing, self._decode(missing), strict=True):
+            self.decoded.pixels[row], self.decoded.known[row] = np.asarray(image), True
+        return map(Image.fromarray, self.decoded.pixels[rows])
 
     def read(self, rows: np.ndarray, seeds: Seeds | None) -> tuple[Tensor, Tensor]:
         """The pixels are N x 3 x size x size, uint8, channels last."""
         pixels = np.empty((len(rows), self.size, self.size, 3), np.uint8)
         changed = np.zeros((len(rows), 2), np.float32)
-        for index, image in enumerate(self._images(rows.tolist())):
+        for index, image in enumerate(self._images(rows)):
             if seeds is not None:
                 image, changed[index] = augment(image, self.augmentation, np.random.default_rng(seeds[index]))
             pixels[index] = np.asarray(image)

@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import uuid
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 from curation.errors import CurationError
 from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import UrlSettings
-from curation.training import augment, sources
+from curation.training import augment, loader, sources
 from curation.training.loader import epoch_order, load, pair_order
 from curation.training.settings import TrainSettings
 from curation.training.sources import ShardImages
@@ -44,6 +45,20 @@ def test_batches_depend_on_neither_shards_nor_memory_nor_workers_nor_the_start(
     remote = write_shards(f"memory://{uuid.uuid4().hex}", patterns[0], 7, use_dictionary=False)
     source = ShardImages(remote, 16, AUGMENTED)
     assert torch.equal(pixels(source, order), whole) and not source.decoded
+
+
+def test_processes_give_the_same_batches_and_share_what_they_decode(write_shards, patterns, monkeypatch):
+    order, manifest = epoch_order(np.arange(72), 10, 0, 0), write_shards(f"memory://{uuid.uuid4().hex}", patterns[0])
+    alone = pixels(ShardImages(manifest, 16, AUGMENTED), order)
+    monkeypatch.setattr(loader, "IMAGES_PER_PROCESS", 10)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    source, before = ShardImages(manifest, 16, AUGMENTED), len(multiprocessing.active_children())
+    batches = load(source, order, ProcessGroup(), 0, (0, 0))
+    next(batches)
+    assert len(multiprocessing.active_children()) == before + 2
+    batches.close()
+    assert len(multiprocessing.active_children()) == before
+    assert torch.equal(pixels(source, order), alone) and source.decoded.known.all()
 
 
 @pytest.mark.parametrize("dictionary", [True, False])
