@@ -2,24 +2,31 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 
 from curation import storage
 from curation.errors import CurationError
-from curation.models import onnx_weights
+from curation.models import catalogue
+from curation.models.graphs import weights
 
 HUB = "hf://"
-SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+SUFFIXES = (".onnx", ".safetensors", ".pt", ".pt2", ".pth", ".ckpt", ".bin", ".ts", ".jit", ".torchscript")
 
 
-def _companions(path: PurePath) -> list[str]:
-    """The names of the files that may go with a model: an ONNX graph's weights or CVLface's hub config, then YAML."""
-    return [f"{path.name}.data" if path.suffix.lower() == ".onnx" else "config.json", f"{path.stem}.yaml"]
+def _is_onnx(path: PurePath) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _sidecar_names(path: PurePath) -> list[str]:
+    """CVLface's hub config, then the YAML file, which wins."""
+    yaml = [f"{stem}{suffix}" for stem in (path.stem, path.name) for suffix in (".yaml", ".yml")]
+    return yaml if _is_onnx(path) else ["config.json", *yaml]
 
 
 def _weights(path: Path) -> list[str]:
     """The names of the files that the model at `path` cannot do without."""
-    return onnx_weights.names(path) if path.suffix.lower() == ".onnx" else []
+    return weights.names(path) if _is_onnx(path) else []
 
 
 def _download(spec: str) -> Path:
@@ -33,9 +40,13 @@ def _download(spec: str) -> Path:
     repository, file = f"{parts[0]}/{name}", PurePosixPath(parts[2])
     try:
         path = Path(hf_hub_download(repository, str(file), revision=revision or None))
-        for companion in _companions(file):
+        # The rest comes from the same commit, which names the snapshot's folder, and is asked for only once.
+        fetch = partial(hf_hub_download, repository, revision=path.parents[len(file.parts) - 1].name)
+        for other in _weights(path):
+            fetch(str(file.parent / other))
+        for other in _sidecar_names(file):
             with suppress(errors.EntryNotFoundError):
-                hf_hub_download(repository, str(file.with_name(companion)), revision=revision or None)
+                fetch(str(file.with_name(other)))
     except Exception as error:  # the client's own errors, and its HTTP library's
         raise CurationError(f"Cannot download {spec}: {' '.join(str(error).split())}") from error
     return path
@@ -51,24 +62,42 @@ def _choose(folder: Path) -> Path:
     raise CurationError(f"{folder} holds no model: no file ends in {', '.join(SUFFIXES)}.")
 
 
+def is_remote(spec: str | Path) -> bool:
+    """Whether `spec` is a teacher's name or a hub address, and not a path."""
+    return str(spec).startswith(HUB) or catalogue.named(spec) is not None
+
+
 def locate(spec: str | Path) -> Path:
-    """The local file for a file, a folder or `hf://owner/name[@revision]/file`, downloaded if need be."""
-    if str(spec).startswith(HUB):
-        return _download(str(spec))
+    """The local file for a name, a file, a folder or `hf://owner/name[@revision]/file`, downloaded if need be."""
+    if is_remote(spec):
+        return _download(teacher.address if (teacher := catalogue.named(spec)) else str(spec))
     path = Path(spec).expanduser()
     if not path.exists():
-        raise CurationError(f"There is no model at {spec}: give a file, a folder or hf://owner/name/file.")
+        raise CurationError(
+            f"There is no model at {spec}: give a file, a folder, hf://owner/name/file, "
+            f"or one of {', '.join(catalogue.TEACHERS)}."
+        )
     return _choose(path) if path.is_dir() else path
 
 
+def sidecars(path: Path) -> list[Path]:
+    """The files beside a model that state its preprocessing, in any case of letters."""
+    wanted = [name.lower() for name in _sidecar_names(path)]
+    found = [file for file in path.parent.iterdir() if file.name.lower() in wanted and file.is_file()]
+    if len(yaml := sorted(file.name for file in found if file.name.lower() != "config.json")) > 1:
+        raise CurationError(f"{path} has both {yaml[0]} and {yaml[1]} beside it: keep one.")
+    return sorted(found, key=lambda file: wanted.index(file.name.lower()))
+
+
 def files(path: Path) -> list[Path]:
-    """The files that say what the model at `path` computes: itself, its external weights, then its companions."""
-    weights = [path.parent / name for name in _weights(path)]
-    for file in weights:
+    """The files that say what the model at `path` computes: itself, its external weights, then its sidecars."""
+    external = [path.parent / name for name in _weights(path)]
+    for file in external:
         if not file.is_file():
             raise CurationError(f"{path} keeps its weights in {file}, which is missing.")
-    companions = [file for name in _companions(path) if (file := path.with_name(name)).is_file()]
-    return list(dict.fromkeys([path, *weights, *companions]))
+    if _is_onnx(path) and (usual := Path(f"{path}.data")).is_file() and usual not in external:
+        external.append(usual)  # stored digests cover it, whether or not the graph names it
+    return [path, *external, *sidecars(path)]
 
 
 def digest(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import torch
 
-from curation.errors import CurationError
 from curation.models import backbones, loading, locating
 from curation.models.face import FaceModel
 from curation.training.settings import TrainSettings
@@ -12,10 +11,7 @@ def starting_model(settings: TrainSettings) -> tuple[FaceModel, str]:
     """The model, and a name that differs whenever it does."""
     if settings.start_from:
         path = locating.locate(settings.start_from)
-        model = loading.load(path)
-        if not list(model.parameters()):
-            raise CurationError(f"{path} cannot be trained: it has operators that only onnxruntime runs.")
-        return model.requires_grad_(), f"{path.name} ({locating.digest(path)})"
+        return loading.load_trainable(path), f"{path.name} ({locating.digest(path)})"
     with torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
         return backbones.build(settings.backbone, settings.image_size, settings.dimension), settings.backbone

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from curation.errors import CurationError
-from curation.models import backbones, export, hardware, loading, onnx_runtime
+from curation.models import backbones, export, hardware, loading
 from curation.models.face import Preprocessing
+from curation.models.graphs import host
 
 
 @pytest.mark.parametrize("name", backbones.BACKBONES)
@@ -39,12 +40,10 @@ def test_an_export_matches_in_onnxruntime_and_loads_back_trainable(name, size, c
     export.to_onnx(model.train(), tmp_path / "model.onnx")
     assert all(layer.training for layer in model.modules())
 
-    (features,) = onnx_runtime.session(tmp_path / "model.onnx").run(
-        None, {"image": (pixels.numpy() / 127.5 - 1).astype("f4")}
-    )
+    (features,) = host.session(tmp_path / "model.onnx").run(None, {"image": (pixels.numpy() / 127.5 - 1).astype("f4")})
     torch.testing.assert_close(torch.from_numpy(features), expected, rtol=1e-3, atol=1e-4)
 
-    loaded = pickle.loads(pickle.dumps(loading.load(tmp_path)))
+    loaded = pickle.loads(pickle.dumps(loading.load_trainable(tmp_path)))
     assert (loaded.preprocessing, loaded.dimension) == (Preprocessing(), model.dimension)
     torch.testing.assert_close(loaded(pixels), expected, rtol=1e-3, atol=1e-4)
     with hardware.autocast(torch.device("cpu"), hardware.choose_precision(torch.device("cpu"))):
@@ -77,8 +76,11 @@ def test_bad_choices_are_named():
 def test_embedding_needs_only_a_bare_pytorch_box():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "safetensors", "huggingface_hub", "rich", "ray", "polars"]))
+sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "openvino", "safetensors", "huggingface_hub", "rich"]))
+sys.modules.update(dict.fromkeys(["ray", "polars", "ruamel", "xxhash"]))
 from curation.models import backbones, embedder, export, loading, settings
-assert embedder.Embedder(backbones.build("small"), settings.ExtractSettings())([]).shape == (0, 128)
+from PIL import Image
+embed = embedder.Embedder(backbones.build("small"), settings.ExtractSettings())
+assert embed([]).shape == (0, 128) and embed([Image.new("RGB", (56, 56))]).shape == (1, 128)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

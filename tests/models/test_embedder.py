@@ -1,4 +1,7 @@
 import io
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,6 +11,8 @@ from PIL import Image
 
 from curation.errors import CurationError
 from curation.models import backbones, hardware, loading
+from curation.models.backends.openvino import OpenVino
+from curation.models.backends.pytorch import PyTorch
 from curation.models.embedder import Embedder
 from curation.models.face import square_crop
 from curation.models.settings import ExtractSettings
@@ -72,12 +77,43 @@ def test_a_crop_is_padded_and_never_stretched():
     assert not crop[:, :4].any() and not crop[:, 52:].any()
 
 
-def test_a_cpu_without_bfloat16_or_onednn_runs_float32(pixels, unsettle, monkeypatch):
-    monkeypatch.setattr(hardware, "has_onednn", lambda: False)
+def test_a_cpu_without_openvino_or_bfloat16_runs_pytorch_in_float32(pixels, unsettle, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
     model = unsettle(backbones.build("small"))
     embedder = Embedder(model, ExtractSettings(mirror=False), "cpu")
-    assert embedder.precision == "float32"
+    assert isinstance(embedder.backend, PyTorch) and embedder.precision == "float32"
     assert cosine(embedder(encode(pixels)), model(pixels)) > 0.9999
+
+
+def test_the_number_of_cores_changes_no_bit(shared, lfw, monkeypatch):
+    """This model's second layer has groups of two channels, which are widened."""
+    model = loading.load(shared / "models" / "w600k_mbf.onnx")
+    crops, features = [file.read_bytes() for file in sorted(lfw.glob("Aa*/*.jpg"))[:9]], []
+    for cores in (1, 2):
+        monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
+        embedder = Embedder(model, ExtractSettings(mirror=False), "cpu")
+        with pytest.raises(CurationError, match="not an image"):
+            embedder([*crops, b"text"])
+        features.append(embedder(crops))
+    assert isinstance(embedder.backend, OpenVino) and np.array_equal(*features)
+    pixels = torch.from_numpy(np.stack(list(map(embedder.pixels, crops)))).permute(0, 3, 1, 2)
+    assert cosine(features[0], model(pixels)) > 0.999
+
+
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    script = """
+import sys
+class Watcher:  # stops the process before the telemetry could start
+    def find_spec(name, *_):
+        if "telemetry" in name and "openvino" in name:
+            sys.exit(f"{name} was imported")
+sys.meta_path.insert(0, Watcher)
+from curation.models.backends.openvino import library
+assert "CPU" in library().Core().get_versions("CPU") and "openvino.tools.ovc" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env=os.environ | {"HOME": str(tmp_path)})
+    assert not list(tmp_path.iterdir())
 
 
 def test_bad_bytes_and_bad_weights_are_errors(pixels):

@@ -6,13 +6,15 @@ import threading
 import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import onnx
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torch import nn
 
 from curation.errors import CurationError
-from curation.models import backbones, export, loading, locating
+from curation.models import backbones, catalogue, loading, locating
+from curation.models.face import Preprocessing
 
 DEPTHS = (2, 1, 1, 1)
 SIZE = 16
@@ -119,7 +121,7 @@ def test_another_architecture_is_never_loaded_in_part(network, tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
-@pytest.mark.parametrize("name", ["a.onnx", "a.pt", "a.safetensors", "a.txt"])
+@pytest.mark.parametrize("name", ["a.onnx", "a.pt", "a.pt2", "a.safetensors", "a.txt"])
 def test_a_damaged_file_is_named(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(CurationError, match=name):
@@ -139,21 +141,61 @@ def test_a_folder_must_leave_no_doubt(tmp_path):
         locating.locate("hf://owner/name")
 
 
-def test_a_model_comes_from_the_hub_with_its_companions_and_no_telemetry(tmp_path):
-    export.to_onnx(backbones.build("small"), tmp_path / "face.onnx")
+@pytest.mark.parametrize("name", ["face.yml", "face.YAML", "face.onnx.yaml"])
+def test_a_sidecar_is_found_under_any_usual_name(name, untrained_model, tmp_path):
+    (graph := onnx.load(untrained_model)).ClearField("metadata_props")
+    onnx.save(graph, path := tmp_path / "face.onnx")
+    before = locating.digest(path)
+    (tmp_path / name).write_text("Color Space: bgr\nmean: [0, 0, 0]\nscale: '255'\n", encoding="utf-16")
+    assert loading.load(path).preprocessing == Preprocessing(112, "BGR", 0, 255) and locating.digest(path) != before
+    (tmp_path / "face.onnx.yml").touch()
+    with pytest.raises(CurationError, match="keep one"):
+        loading.load(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("preprocessing:\n  colour: BGR", "`preprocessing` is not known.* at the top level"),
+        ("mean: 0.5\nstd: 0.5", "`std` is not known"),
+        ("mean: 0.5\nscale: 0.5", "would enlarge the pixels"),
+        ("mean: [123.7, 116.3, 103.5]", "`mean` must be one number"),
+        ("mean: 127,5", "`mean` must be one number"),
+        ("mean:", "`mean` must be one number"),
+        ("input_size: [3, 112, 96]", "`input_size` must be one number"),
+        ("colour: BGR\ncolor: RGB", "colour is given twice"),
+        ("colour = BGR", "must have lines such as"),
+        ("scale: 0", "scale positive"),
+    ],
+)
+def test_nothing_in_a_sidecar_is_passed_over(text, cause, tmp_path):
+    (tmp_path / "face.onnx").touch()
+    (tmp_path / "face.yaml").write_text(text)
+    with pytest.raises(CurationError, match=rf"face\.yaml: .*{cause}"):
+        loading.load(tmp_path)
+
+
+def test_models_come_from_the_hub_with_their_companions_and_no_telemetry(network, untrained_model, tmp_path):
+    (graph := onnx.load(untrained_model)).ClearField("metadata_props")
+    whole, commit = graph.SerializeToString(), "0" * 40
+    onnx.save(graph, tmp_path / "face.onnx", save_as_external_data=True, location="face.onnx_data")
     served = {
         "/me/faces/resolve/main/v1/face.onnx": (tmp_path / "face.onnx").read_bytes(),
-        "/me/faces/resolve/main/v1/face.yaml": b"{}",
+        f"/me/faces/resolve/{commit}/v1/face.onnx_data": (tmp_path / "face.onnx_data").read_bytes(),
+        f"/me/faces/resolve/{commit}/v1/face.yml": b"colour: BGR",
     }
+    for teacher in catalogue.TEACHERS.values():
+        content = whole if teacher.file.endswith(".onnx") else save(adaface_state(network, "model.net."))
+        served[f"/{teacher.repository}/resolve/{teacher.revision}/{teacher.file}"] = content
     requests = []
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             requests.append((self.path, self.headers["User-Agent"]))
             self.send_response(200 if self.path in served else 404)
-            self.send_header("Content-Length", str(len(served.get(self.path, b""))))
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header(*(("ETag", self.path[-4:]) if self.path in served else ("X-Error-Code", "EntryNotFound")))
+            self.send_header("Content-Length", str(len(content := served.get(self.path, b""))))
+            self.send_header("X-Repo-Commit", self.path.split("/")[4].replace("main", commit))
+            self.send_header(*(("ETag", str(len(content))) if content else ("X-Error-Code", "EntryNotFound")))
             self.end_headers()
 
         def do_GET(self):
@@ -161,9 +203,11 @@ def test_a_model_comes_from_the_hub_with_its_companions_and_no_telemetry(tmp_pat
             self.wfile.write(served.get(self.path, b""))
 
     script = """
-from curation.models import loading, locating
+from curation.models import catalogue, loading, locating
 print(*(path.name for path in locating.files(locating.locate("hf://me/faces/v1/face.onnx"))))
-print(loading.load("hf://me/faces/v1/face.onnx").dimension)
+for spec in ("hf://me/faces/v1/face.onnx", *catalogue.TEACHERS):
+    model = loading.load(locating.locate(spec))
+    print(model.dimension, model.preprocessing.colour, model.preprocessing.scale)
 loading.load("hf://me/faces/absent.onnx")
 """
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
@@ -177,6 +221,9 @@ loading.load("hf://me/faces/absent.onnx")
             [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120
         )
         server.shutdown()
-    assert result.stdout.split() == ["face.onnx", "face.yaml", "128"], result.stderr
+    assert result.stdout.splitlines() == [
+        "face.onnx face.onnx_data face.yml",
+        *("128 BGR 127.5", "128 RGB 1.0", "128 RGB 127.5", "8 RGB 127.5", "8 RGB 127.5"),
+    ], result.stderr
     assert "Cannot download hf://me/faces/absent.onnx" in result.stderr
-    assert all(path.startswith("/me/faces/resolve/") and "torch" not in agent for path, agent in requests)
+    assert all("/resolve/" in path and "torch" not in agent for path, agent in requests)

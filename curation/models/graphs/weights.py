@@ -48,3 +48,20 @@ def names(path: Path) -> list[str]:
         if Path(name).anchor or ".." in Path(name).parts:
             raise CurationError(f"{path} keeps weights in {name}, outside its own folder, and was refused.")
     return list(map(str, found))
+
+
+def load(path: Path) -> "onnx.ModelProto":
+    """The graph with all its weights. onnx's own loader refuses symbolic links, which the hub's cache is made of."""
+    import onnx
+
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    for tensor in _external_tensors(model) if names(path) else ():
+        entries = _entries(tensor)
+        with (path.parent / entries["location"]).open("rb") as file:
+            file.seek(int(entries.get("offset", 0)))
+            tensor.raw_data = file.read(length := int(entries.get("length", -1)))
+        if len(tensor.raw_data) < length:
+            raise CurationError(f"{file.name} ends before the weights that {path.name} expects in it.")
+        tensor.data_location = tensor.DEFAULT
+        del tensor.external_data[:]
+    return model
