@@ -15,6 +15,9 @@ demo: demo/truth.parquet | $(INSTALLED)
 demo/truth.parquet: | $(INSTALLED)
 	$(BIN)/curation demo make demo
 
+dvc.yaml: curation/stages/table.py curation/stages/pipeline.py | $(INSTALLED)
+	$(BIN)/python -m curation.stages.pipeline > $@
+
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 

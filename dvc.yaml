@@ -1,54 +1,75 @@
-# Settings live in params.yaml. Images, embeddings and checkpoints live in the store; DVC tracks their manifests.
+# Settings live in params.yaml. Images, embeddings and checkpoints are in the store; DVC tracks manifests.
 stages:
   fingerprint:
-    desc: Notice changes in the raw files and in the installed code
+    desc: Notice changes in the raw files, the models and the installed release
     cmd: curation stage fingerprint
     always_changed: true
     outs:
       - outputs/fingerprint:
           cache: false
           persist: true
-
   ingest:
     desc: Read the sources into shards, and account for every record
     cmd: curation stage ingest
-    deps: [outputs/fingerprint/ingest.json]
-    params: [sources, ingest]
-    outs: [outputs/ingest]
-
+    deps:
+      - outputs/fingerprint/ingest.json
+    params:
+      - sources
+      - ingest
+    outs:
+      - outputs/ingest
   teacher:
     desc: Take the given face model, or train one on the noisy labels
     cmd: curation stage teacher
-    deps: [outputs/fingerprint/teacher.json, outputs/ingest]
-    params: [teacher, extract, evolve.method]
-    outs: [outputs/teacher]
-
+    deps:
+      - outputs/fingerprint/teacher.json
+      - outputs/ingest
+    params:
+      - teacher
+      - extract
+      - evolve.method
+    outs:
+      - outputs/teacher
   extract:
     desc: Embed every image
     cmd: curation stage extract
-    deps: [outputs/fingerprint/extract.json, outputs/ingest, outputs/teacher]
-    params: [extract]
-    outs: [outputs/extract]
-
+    deps:
+      - outputs/fingerprint/extract.json
+      - outputs/ingest
+      - outputs/teacher
+    params:
+      - extract
+    outs:
+      - outputs/extract
   evolve:
     desc: Fit sub-centers and search for candidates
     cmd: curation stage evolve
-    deps: [outputs/fingerprint/evolve.json, outputs/extract, outputs/teacher]
-    params: [evolve]
-    outs: [outputs/evolve]
-
+    deps:
+      - outputs/fingerprint/evolve.json
+      - outputs/extract
+      - outputs/teacher
+    params:
+      - evolve
+    outs:
+      - outputs/evolve
   merge:
     desc: Decide who is who, and write the label map
     cmd: curation stage merge
     deps:
       - outputs/fingerprint/merge.json
       - outputs/ingest
+      - outputs/extract
       - outputs/evolve
       - ${merge.overrides}
-    params: [merge]
-    outs: [outputs/label_map.parquet, outputs/events.parquet, outputs/identities.parquet, outputs/review.parquet]
-    metrics: [outputs/summary.json]
-
+    params:
+      - merge
+    outs:
+      - outputs/label_map.parquet
+      - outputs/events.parquet
+      - outputs/identities.parquet
+      - outputs/review.parquet
+    metrics:
+      - outputs/summary.json
   report:
     desc: Show the decisions in pictures
     cmd: curation stage report
@@ -61,24 +82,38 @@ stages:
       - outputs/review.parquet
       - outputs/summary.json
       - ${merge.overrides}
-    params: [report]
-    outs: [outputs/report.html]
-
+    params:
+      - report
+      - merge.overrides
+    outs:
+      - outputs/report.html
   retrain:
     desc: Train a model on the label map
     cmd: curation stage retrain
-    deps: [outputs/fingerprint/retrain.json, outputs/ingest, outputs/label_map.parquet]
-    params: [retrain, evaluate.pairs, evaluate.baseline]
-    outs: [outputs/retrain]
-
+    deps:
+      - outputs/fingerprint/retrain.json
+      - outputs/ingest
+      - outputs/label_map.parquet
+    params:
+      - retrain
+      - evaluate.pairs
+      - evaluate.baseline
+    outs:
+      - outputs/retrain
   evaluate:
     desc: Score it on people that it was not trained on
     cmd: curation stage evaluate
-    deps: [outputs/fingerprint/evaluate.json, outputs/retrain]
-    params: [evaluate, extract]
-    outs: [outputs/roc.csv]
-    metrics: [outputs/metrics.json]
-
+    deps:
+      - outputs/fingerprint/evaluate.json
+      - outputs/ingest
+      - outputs/retrain
+    params:
+      - evaluate
+      - extract
+    outs:
+      - outputs/roc.csv
+    metrics:
+      - outputs/metrics.json
 plots:
   - outputs/retrain/curves.csv:
       title: Retraining loss

@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Any
 from curation.errors import CurationError
 
 if TYPE_CHECKING:
-    from curation.api import clean, diff, embed, estimate, evaluate, explain, export, init, leakage, measure, train
+    from curation.api import (
+        clean,
+        diff,
+        embed,
+        estimate,
+        evaluate,
+        explain,
+        export,
+        forget,
+        init,
+        leakage,
+        measure,
+        train,
+    )
     from curation.runs.results import Results
 
 __all__ = [
@@ -19,6 +32,7 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "forget",
     "init",
     "leakage",
     "measure",

@@ -1,28 +1,35 @@
 """What the command line does, as Python functions. `settings` takes any parameter by its dotted name."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from curation import config, storage
+from curation import config
 from curation.commands import project
 from curation.data import sources
 from curation.errors import CurationError
-from curation.runs.run import RESULT_FILES, SETTINGS_FILE, Run
+from curation.progress import console
+from curation.runs import draft, in_memory, ownership, store, verdicts
+from curation.runs.results import Results
+from curation.runs.run import DRAFT, LABEL_MAP, SETTINGS_FILE, Run
 from curation.runtime import preflight
-from curation.stages import sequence
+from curation.stages import sequence, table
 
 if TYPE_CHECKING:
     import numpy as np
     import polars as pl
 
+    from curation.commands.forget import Erasure
     from curation.review.diff import Diff
-    from curation.runs.results import Results
 
 Name = str | Path
 Inputs = Name | Sequence[Name]
 Settings = Mapping[str, Any] | None
+
+CLEANING, EMBEDDINGS = table.outputs(table.through("report")), "embeddings.parquet"
+TRAINED: tuple[str, ...] = ("model.onnx", "checkpoint.safetensors", "training.json", "curves.csv")
+TRAINED += ("centers.parquet", "assignments.parquet", "events.parquet")
 
 
 def _values(settings: Settings, named: Mapping[str, Any], inputs: Inputs = ()) -> dict[str, Any]:
@@ -39,26 +46,20 @@ def _config(values: Mapping[str, Any]) -> config.Config:
     return config.validate(config.assign({}, values))
 
 
-def _refuse_overwriting(inputs: Sequence[Name | None], outputs: Sequence[Path]) -> None:
-    for name in inputs:
-        for output in outputs:
-            if name and Path(name).expanduser().resolve().is_relative_to(output.resolve()):
-                raise CurationError(f"{name} is an input, and {output} would be written over it: choose another --out.")
+def _start(values: Mapping[str, Any], out: Name) -> Run:
+    return Run(_config(values), Path(out).expanduser())
 
 
-def _start(values: Mapping[str, Any], out: Name, writes: Sequence[str]) -> Run:
-    """A run whose inputs are there, and are not among the files and folders that it `writes`."""
-    run = Run(settings := _config(values), Path(out).expanduser())
-    if run.out.exists() and not run.out.is_dir():
-        raise CurationError(f"{run.out} is a file: --out names a folder.")
-    if run.label_map.name not in writes and run.label_map.exists():
+def _check(run: Run, writes: Sequence[str]) -> None:
+    """The run's inputs are there, and are not among the files and folders that it `writes`."""
+    settings = run.config
+    if LABEL_MAP not in writes and run.label_map.exists():
         raise CurationError(f"{run.out} holds the results of a cleaning run: choose another --out.")
     files = (settings.teacher.model, settings.teacher.start_from, settings.retrain.start_from, settings.merge.overrides)
-    _refuse_overwriting([*settings.sources, *files], [run.out / name for name in writes])
+    ownership.refuse_inputs([*settings.sources, *files], [run.out / name for name in writes])
     if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
         raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
     _check_inputs(settings, run)
-    return run
 
 
 def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
@@ -88,18 +89,22 @@ def clean(
     method: str | None = None,
     overrides: Name | None = None,
     settings: Settings = None,
-) -> "Results":
+) -> Results:
     """Run ingest to report into `out`.
 
     `data` is one or more paths, a polars frame with `key`, `label` and `embedding` or `image`, or N x D embeddings with
     their `labels`, whose keys are then the row numbers.
     """
-    from curation.runs.results import Results
-
-    run = _start_cleaning(_as_paths(data, labels, Path(out).expanduser()), out, model, method, overrides, settings)
-    sequence.run_stages(run, *sequence.CLEANING)
-    run.save()
-    return Results(run.out)
+    inputs, frame = data, None
+    if labels is not None or not isinstance(data, Name | Sequence):
+        inputs, frame = in_memory.file(Path(out).expanduser()), in_memory.as_frame(data, labels)
+    run = _start_cleaning(cast(Inputs, inputs), out, model, method, overrides, settings)
+    with draft.locked(run):
+        if frame is not None:
+            in_memory.write(run, frame)
+        _check(run, CLEANING)
+        sequence.clean(run)
+        return Results(run.out)
 
 
 def estimate(
@@ -113,6 +118,7 @@ def estimate(
 ) -> preflight.Estimate:
     """The disk, memory and time that `clean` would take. What cannot fit is an error, as it is there."""
     run = _start_cleaning(inputs, out, model, method, overrides, settings)
+    _check(run, CLEANING)
     sequence.limit_threads(run.config)
     preflight.check_machines(run)
     return preflight.announce(run, "Cleaning", preflight.survey(run))
@@ -122,37 +128,22 @@ def _start_cleaning(
     inputs: Inputs, out: Name, model: Name | None, method: str | None, overrides: Name | None, settings: Settings
 ) -> Run:
     named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
-    return _start(_values(settings, named, inputs), out, [*sequence.CLEANING, *RESULT_FILES.values()])
-
-
-def _as_paths(data: Any, labels: Any, out: Path) -> Inputs:
-    """Data in memory is written to a Parquet file in the output folder, which then serves as the source."""
-    if labels is None and isinstance(data, Name | Sequence):
-        return data
-    import numpy as np
-    import polars as pl
-
-    if not isinstance(data, pl.DataFrame):
-        vectors = np.asarray(data)
-        if labels is None or vectors.ndim != 2 or len(labels) != len(vectors):
-            raise CurationError(f"Give N x D embeddings with N labels; the array has shape {vectors.shape}.")
-        data = pl.DataFrame({"key": np.arange(len(vectors)), "label": labels, "embedding": vectors})
-    elif labels is not None:
-        raise CurationError("A frame carries its labels in its `label` column.")
-    with storage.atomic_write(path := out / "in_memory" / "input.parquet") as file:
-        data.write_parquet(file)
-    return path
+    values = _values(settings, named, inputs)
+    if "merge.overrides" not in values and (earlier := verdicts.remembered(Path(out))):
+        console.print(f"{earlier} removed people from this run, so it is applied again.")
+        values["merge.overrides"] = earlier
+    return _start(values, out)
 
 
 def embed(inputs: Inputs, model: Name, out: Name, *, settings: Settings = None) -> Path:
     """Write `out/embeddings.parquet`, which `clean` takes as an input, and return its path."""
     from curation.stages import extract
 
-    stages = ("ingest", "teacher", "extract")
-    run = _start(_values(settings, {"teacher.model": model}, inputs), out, [*stages, "embeddings.parquet"])
-    sequence.run_stages(run, *stages, work="Embedding")
-    extract.embeddings(run).join(path := run.out / "embeddings.parquet")
-    return path
+    run, stages = _start(_values(settings, {"teacher.model": model}, inputs), out), table.through("extract")
+    _check(run, [*table.outputs(stages), EMBEDDINGS])
+    with sequence.running(run, stages, [EMBEDDINGS], "Embedding") as made:
+        extract.embeddings(made).join(made.path(EMBEDDINGS))
+    return run.path(EMBEDDINGS)
 
 
 def train(
@@ -170,24 +161,29 @@ def train(
     """Train on the label map, or without one on the labels as given. Returns the path of `out/model.onnx`."""
     named = {"retrain.loss": loss, "retrain.head": head, "retrain.backbone": backbone, "retrain.steps": steps}
     values = {"ingest.prefer": "images"} | (project.read_preset(preset) if preset else {})
-    if label_map:
-        if not (label_map := Path(label_map).expanduser()).is_file():
-            raise CurationError(f"There is no label map at {label_map}.")
-        if (label_map.parent / SETTINGS_FILE).is_file():  # its run has read the images already
-            cleaning = Run.open(label_map.parent)
-            values |= {f"ingest.{name}": value for name, value in vars(cleaning.config.ingest).items()}
-            values |= {"runtime.store": cleaning.store, "ingest.prefer": "images"}
-    run = _start(values | _values(settings, named, inputs), out, ["ingest", "model.onnx", "checkpoint.safetensors"])
-    sequence.run_stages(run, "ingest", work="Training on")
-    from curation.runs import labels
-    from curation.runtime import fitting
-    from curation.stages import ingest
+    cleaning, map_file = None, Path(label_map).expanduser() if label_map else None
+    if map_file and not map_file.is_file():
+        raise CurationError(f"There is no label map at {map_file}.")
+    if map_file and (map_file.parent / SETTINGS_FILE).is_file():  # its run has read the images already
+        cleaning = Run.open(map_file.parent)
+        values |= {f"ingest.{name}": value for name, value in vars(cleaning.config.ingest).items()}
+        values |= {"runtime.store": cleaning.store, "runtime.shared": cleaning.config.runtime.shared}
+        values |= {"ingest.prefer": "images"}
+    _check(run := _start(values | _values(settings, named, inputs), out), ["ingest", *TRAINED])
+    if cleaning and map_file == cleaning.label_map:
+        cleaning.check()
+        verdicts.refuse_unapplied(cleaning)
+    if cleaning:
+        store.prepare(run, cleaning)
+    with sequence.running(run, ["ingest"], TRAINED, "Training on") as made:
+        from curation.runs import labels
+        from curation.runtime import fitting
+        from curation.stages import ingest
 
-    manifest = ingest.manifest(run)
-    label = labels.cleaned(manifest, Path(label_map)) if label_map else labels.original(manifest)
-    fitting.fit(
-        run, run.config.retrain, manifest, label, run.out, labels.describe(Path(label_map)) if label_map else None
-    )
+        manifest = ingest.manifest(made)
+        label = labels.cleaned(manifest, map_file) if map_file else labels.original(manifest)
+        origin = labels.describe(map_file) if map_file else None
+        fitting.fit(made, run.config.retrain, manifest, label, run.out / DRAFT, origin)
     return run.out / "model.onnx"
 
 
@@ -200,7 +196,8 @@ def evaluate(
 
     checked = _config(_values(settings, {"evaluate.pairs": pairs, "evaluate.images": images}))
     if out:
-        _refuse_overwriting([model, pairs], [Path(out)])
+        ownership.refuse_inputs([model, pairs], [Path(out)])
+        ownership.refuse_other_than_scores(Path(out).expanduser())
     sequence.limit_threads(checked)
     metrics = {"benchmark": Path(pairs).name, **on_benchmark(model, checked).metrics}
     if out:
@@ -212,34 +209,44 @@ def measure(run: Name, mix: str = "mixed", seed: int = 0) -> dict[str, Any]:
     """Take a finished run's labels as the truth, plant noise in them, clean again, and score each kind of noise."""
     from curation.commands import measure
 
-    return measure.on_run(Run.open(Path(run)), mix, seed)
+    with Run.open(Path(run)).whole() as opened:
+        return measure.on_run(opened, mix, seed)
 
 
 def explain(run: Name, key_or_label: str) -> str:
     """What was done to an image or a label and why, in plain words."""
     from curation.review.explain import explain
-    from curation.runs.results import Results
 
-    return explain(Results(run), key_or_label)
+    with Run.open(Path(run)).whole() as opened:
+        return explain(Results(opened), key_or_label)
 
 
 def diff(before: Name, after: Name) -> "Diff":
     """How two runs differ. Print it, or read the polars frame in its `changes`."""
     from curation.review.diff import diff
-    from curation.runs.results import Results
 
-    return diff(Results(before), Results(after))
+    with Run.open(Path(before)).whole() as first, Run.open(Path(after)).whole() as second:
+        return diff(Results(first), Results(second))
 
 
 def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: Name | None = None) -> "pl.DataFrame":
     """The people of a run who are also in a benchmark. `remove` names an overrides file to take them out with."""
     from curation.commands import leakage
 
-    opened = Run.open(Path(run))
-    found = leakage.find(opened, os.fspath(benchmark), os.fspath(images) if images else None)
+    with Run.open(Path(run)).whole() as opened:
+        found = leakage.find(opened, os.fspath(benchmark), os.fspath(images) if images else None)
     if remove:
-        leakage.remove(opened, found, Path(remove))
+        leakage.remove(opened, found, Path(remove).expanduser())
     return found
+
+
+def forget(
+    run: Name, people: str | Sequence[str], *, source: str = "", show: Callable[[str], None] | None = console.print
+) -> "Erasure":
+    """Erase people, each named by a label, a new name or a photo's key. `show` is given the files to delete first."""
+    from curation.commands.forget import forget
+
+    return forget(Run.open(Path(run)), [people] if isinstance(people, str) else people, source, show)
 
 
 def export(run: Name, format: str, out: Name) -> tuple[int, int]:

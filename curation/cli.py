@@ -80,7 +80,7 @@ def _conclude(results: "curation.Results") -> None:
         "Label map": run.label_map,
         "Report": run.report,
         "Open questions": run.review,
-        "Model": run.folder("retrain") / "model.onnx",
+        "Model": run.path("retrain") / "model.onnx",
         "Scores": run.out / "metrics.json",
     }
     for title, path in files.items():
@@ -163,7 +163,27 @@ def leakage(
 
     echo(describe(curation.leakage(run, benchmark, images=images, remove=remove)))
     if remove:
-        echo(f"Clean again with the overrides in {remove} to take them out.")
+        echo(
+            f"Their removal is in {remove}. To apply it, clean again with that file as the overrides (merge.overrides)."
+        )
+
+
+@app.command()
+def forget(
+    run: RunFolder,
+    people: Annotated[list[str], Argument(metavar="LABEL...", help="A label, a new name, or the key of a photo.")],
+    source: Annotated[str, Option(help="The source, where several have this name.")] = "",
+) -> None:
+    """Erase a person from the store and the outputs, so that no rerun brings them back."""
+    erasure = curation.forget(run, people, source=source, show=echo)
+    echo(
+        "\n".join(
+            [
+                "They are out of the store and the outputs. These may still hold them:",
+                *(f"  - {place}" for place in erasure.still_held),
+            ]
+        )
+    )
 
 
 @app.command()
@@ -186,14 +206,10 @@ def measure(
 def stage(name: Annotated[str, Argument(help="A stage of dvc.yaml.")]) -> None:
     """Run one stage of the DVC project in this folder, as `dvc repro` does."""
     from curation.commands import project
-    from curation.runs.run import PROJECT_OUTPUTS, Run
-    from curation.stages import sequence
+    from curation.stages.table import STAGES
 
-    if name not in sequence.ALL:
-        raise CurationError(f"There is no stage {name!r}: choose from {', '.join(sequence.ALL)}.")
-    run = Run(project.load_config(Path()), Path(PROJECT_OUTPUTS))
-    sequence.run_stages(run, name)
-    if name == sequence.ALL[-1]:
+    run = project.run_stage(name)
+    if name == list(STAGES)[-1]:
         _conclude(curation.Results(run))
 
 

@@ -42,6 +42,7 @@ class RuntimeSettings:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cpus: int | None = None  # cores to use on this machine; by default all
     workers: int | None = None  # Ray actors or training workers; by default what the hardware suits
+    shared: bool = False  # true lets others read the outputs, the store and exports, as far as the umask does
 
     def __post_init__(self) -> None:
         if any(count is not None and count < 1 for count in (self.cpus, self.workers)):
@@ -67,12 +68,11 @@ class Config:
     runtime: RuntimeSettings = dataclasses.field(default_factory=RuntimeSettings)
 
 
+MODEL_SETTINGS = ("teacher.model", "teacher.start_from", "retrain.start_from")
 PATH_SETTINGS = (
+    *MODEL_SETTINGS,
     "ingest.detector",
-    "teacher.model",
-    "teacher.start_from",
     "merge.overrides",
-    "retrain.start_from",
     "evaluate.pairs",
     "evaluate.images",
     "runtime.store",
@@ -130,6 +130,14 @@ def assign(content: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             target = target[section]
         target[last] = value
     return content
+
+
+def dotted(content: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as {dotted name: value}."""
+    values: dict[str, Any] = {}
+    for name, value in content.items():
+        values |= dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return values
 
 
 def lookup(config: Config, name: str) -> Any:

@@ -50,7 +50,7 @@ IMAGE_ID = [("source", pa.string()), ("key", pa.string())]
 # The source's own extra columns follow these.
 IMAGE_SHARD = pa.schema([*IMAGE_ID, ("label", pa.string()), ("image", pa.binary())])
 
-# Extra columns that cleaning reads. Ingest writes the first where it ran the detector, and extract the second.
+# Extra columns that cleaning reads. Ingest writes the first where it ran the detector, and the second for images.
 DETECTOR_SCORE, FILE_DIGEST = "detector_score", "file_digest"
 
 REJECTS = pa.schema([*IMAGE_ID, ("label", pa.string()), ("reason", pa.string()), ("detail", pa.string())])
@@ -155,6 +155,17 @@ def _open(location: storage.Location) -> Iterator[pq.ParquetFile]:
             yield parquet
     except (OSError, pa.ArrowInvalid) as error:
         raise CurationError(f"Cannot read {location}: {error}") from error
+
+
+def rows_in(location: storage.Location) -> int | None:
+    """None for a file that is missing, empty or cut short."""
+    try:
+        with _open(location) as parquet:
+            return parquet.metadata.num_rows
+    except CurationError as error:
+        if isinstance(error.__cause__, FileNotFoundError | pa.ArrowInvalid):
+            return None
+        raise
 
 
 def column_names(location: storage.Location) -> list[str]:

@@ -3,29 +3,55 @@
 import errno
 import hashlib
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
+import xxhash
 from fsspec.implementations.local import LocalFileSystem
+
+from curation.errors import CurationError
 
 Location = str | Path
 
 
 def resolve(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system and the path in it. A local name is taken literally, `::` and `*` included."""
+    """The file system and the path in it, with `/` on any system. A local name is literal, `::` and `*` included."""
     if "://" in str(location):
         return fsspec.url_to_fs(location)
-    return LocalFileSystem(), str(Path(location).expanduser().absolute())
+    return LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
 
 
 def exists(location: Location) -> bool:
     filesystem, path = resolve(location)
     return filesystem.exists(path)
+
+
+def has_content(location: Location) -> bool:
+    """A machine that loses power can leave an empty file under a finished one's name."""
+    filesystem, path = resolve(location)
+    return filesystem.exists(path) and filesystem.size(path) > 0
+
+
+def require_bucket(url: str) -> None:
+    filesystem, path = resolve(url)
+    if filesystem.async_impl and not filesystem.exists(bucket := path.partition("/")[0]):
+        raise CurationError(f"{url}: there is no bucket {bucket} that you may use. Check its name, or create it first.")
+
+
+def files_under(location: str) -> list[str]:
+    filesystem, path = resolve(location)
+    return [location + name.removeprefix(path) for name in filesystem.find(path)]
+
+
+def remove(location: Location) -> None:
+    filesystem, path = resolve(location)
+    filesystem.rm_file(path)
 
 
 def open_read(location: Location) -> BinaryIO:
@@ -39,11 +65,12 @@ def atomic_write(location: Location) -> Iterator[BinaryIO]:
     filesystem, path = resolve(location)
     folder, _, name = path.rpartition("/")
     partial = f"{folder}/.{name[:100]}.{uuid.uuid4().hex[:8]}.partial"
-    filesystem.makedirs(folder or "/", exist_ok=True)
+    if not filesystem.async_impl:  # an object store has no folders, and would make a bucket
+        filesystem.makedirs(folder or "/", exist_ok=True)
     try:
         with filesystem.open(partial, "wb") as file:
             yield file
-        filesystem.mv(partial, path)
+        (os.replace if isinstance(filesystem, LocalFileSystem) else filesystem.mv)(partial, path)
     except OSError as error:
         if error.errno == errno.ENOSPC:  # the system does not say which file
             error.filename = path
@@ -53,9 +80,13 @@ def atomic_write(location: Location) -> Iterator[BinaryIO]:
             filesystem.rm_file(partial)
 
 
-def copy(source: Location, target: Location) -> None:
-    with open_read(source) as original, atomic_write(target) as duplicate:
-        shutil.copyfileobj(original, duplicate)
+def rewrite(file: Path, content: bytes) -> None:
+    """A user's own file, which keeps its mode, and stays where a symbolic link to it points."""
+    file = file.resolve()
+    with atomic_write(file) as new:
+        if file.exists():
+            shutil.copymode(file, new.name)
+        new.write(content)
 
 
 def write_text(location: Location, text: str) -> None:
@@ -68,9 +99,14 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def file_digest(location: Location) -> str:
+def file_digest(location: Location, method: Callable[[], Any] = hashlib.sha256) -> str:
     with open_read(location) as file:
-        content = hashlib.sha256()
+        content = method()
         while block := file.read(1 << 20):
             content.update(block)
         return content.hexdigest()[:20]
+
+
+def content_digest(location: Location) -> str:
+    """Several times quicker than SHA-256, for digests that every reader checks."""
+    return file_digest(location, xxhash.xxh3_128)

@@ -8,6 +8,7 @@ import pytest
 
 import curation
 from curation import CurationError, cli
+from curation.runs.labels import cleaned
 from curation.runtime import preflight
 
 
@@ -105,12 +106,10 @@ def test_a_long_job_that_cannot_fit_is_refused(planted, tmp_path, monkeypatch, n
 
 def test_a_label_map_is_not_used_on_other_data_with_the_same_keys(planted, tmp_path):
     vectors, labels = planted["embedding"].to_numpy(), planted["label"].to_numpy()
-    curation.clean(vectors, tmp_path, labels=labels)
-    (overrides := tmp_path / "overrides.csv").write_text("verdict,a,b\nremove,nobody,\n")
-    with pytest.raises(CurationError, match="no label 'nobody'"):
-        curation.clean(vectors[::-1], tmp_path, labels=labels[::-1].copy(), overrides=overrides)
+    first = curation.clean(vectors, tmp_path / "first", labels=labels).run
+    other = curation.clean(vectors[::-1], tmp_path / "other", labels=labels[::-1].copy()).run
     with pytest.raises(CurationError, match="made from other data"):
-        curation.export(tmp_path, "parquet", tmp_path / "export")
+        cleaned(other.manifest("ingest"), first.label_map)
 
 
 def test_an_input_is_never_written_over(planted, tmp_path):

@@ -129,7 +129,7 @@ def test_a_models_stated_preprocessing_is_part_of_its_fingerprint(demo_faces, un
     seen = set()
     for colour in ("RGB", "BGR "):
         (tmp_path / "face.yaml").write_text(f"colour: {colour}")
-        fingerprint.run(Run(settings, tmp_path / "out"))
+        fingerprint.write(Run(settings, tmp_path / "out"))
         seen.add((tmp_path / "out" / "fingerprint" / "teacher.json").read_text())
     assert len(seen) == 2
 

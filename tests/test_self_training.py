@@ -37,7 +37,7 @@ def test_rounds_go_on_while_they_help_and_the_best_teacher_is_kept(agreements, k
     monkeypatch.setattr(Trainer, "run", watch)
     run = curation.clean(demo_faces / "faces", tmp_path, settings=QUICK).run
 
-    folder = run.folder("teacher")
+    folder = run.path("teacher")
     history = schema.read_json(folder / teacher.DESCRIPTION)
     assert ([step["agreement"] for step in history["rounds"]], history["kept_round"]) == (agreements, kept)
     assert len(last) == len(agreements)

@@ -37,7 +37,7 @@ def load(folder: Path) -> Evidence:
     try:
         notes = TypeAdapter(_Notes).validate_python(schema.read_json(folder / "evidence.json"))
     except ValidationError as error:
-        raise CurationError(f"{folder} was written by another release: run the evolve stage again.") from error
+        raise CurationError(f"{folder} was written by another release: clean again first.") from error
     with np.load(folder / "evidence.npz", allow_pickle=False) as file:
         arrays = dict(file)
     side = Side(arrays.pop("size"), arrays.pop("quality"), arrays.pop("sigma"))

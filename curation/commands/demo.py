@@ -11,11 +11,11 @@ import pyarrow as pa
 from PIL import Image
 
 from curation import schema, storage
-from curation.commands import project
+from curation.cleaning.decide import override_file
 from curation.data import demo_faces, noise
 from curation.errors import CurationError
 from curation.progress import progress
-from curation.runs.run import Run
+from curation.runs.results import Results
 
 IMAGES_PER_PERSON = (12, 28)
 STRANGERS_PER_PERSON = 3
@@ -40,8 +40,8 @@ def _draw(
 
 def make(folder: Path, people: int, seed: int) -> int:
     """Write `faces/LABEL/N.jpg` with noise of every kind, reposts and a broken file. Returns the number of files."""
-    if (folder / TRUTH).exists() or people < 5:
-        raise CurationError(f"The demo takes 5 people or more, and a folder that holds no demo yet, unlike {folder}.")
+    if (folder / TRUTH).exists() or (folder / "faces").exists() or people < 5:
+        raise CurationError(f"The demo takes 5 people or more, and a folder that holds no faces yet, unlike {folder}.")
     rng = np.random.default_rng(seed)
     sizes = np.r_[rng.integers(*IMAGES_PER_PERSON, people), np.ones(STRANGERS_PER_PERSON * people, int)]
     cast = [demo_faces.invent(rng) for _ in sizes]
@@ -62,7 +62,7 @@ def make(folder: Path, people: int, seed: int) -> int:
         with storage.atomic_write(folder / "faces" / key) as file:
             file.write(content)
     if not (folder / "overrides.csv").exists():
-        storage.write_text(folder / "overrides.csv", project.NO_OVERRIDES)
+        storage.write_text(folder / "overrides.csv", override_file.HEADER)
     schema.write_table(folder / TRUTH, pa.Table.from_pylist(truth))
     return len(files)
 
@@ -71,7 +71,7 @@ def score(folder: Path, run: Path) -> tuple[float, float]:
     """Label error before and after cleaning."""
     from curation.evaluation.cleaning import label_error
 
-    label_map = pl.DataFrame(schema.read_table(Run.open(run).label_map))
+    label_map = Results(run).label_map.collect()
     rows = pl.DataFrame(schema.read_table(folder / TRUTH)).join(label_map, on="key")
     if not len(rows) or len(rows) != len(label_map):
         raise CurationError(f"{run} was not made from the demo in {folder}.")

@@ -1,7 +1,5 @@
 """The cleaned set for other trainers: the kept images, under dense labels, with a table back to the sources."""
 
-import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +14,7 @@ from curation.data.records import as_text
 from curation.data.shards import Manifest, with_lists
 from curation.errors import CurationError
 from curation.progress import console, progress
+from curation.runs import private, verdicts
 from curation.runs.labels import cleaned
 from curation.runs.run import Run
 from curation.stages import ingest
@@ -35,38 +34,44 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
     out = Path(sources.real_path(out))
     is_file = format == "parquet" and out.suffix.lower() == ".parquet"
     _check_target(run, out, is_file)
-    manifest = ingest.manifest(run)
-    if manifest.kind != "images" and format != "parquet":
-        raise CurationError(f"The sources of {run.out} are embeddings, with no images: only parquet can be exported.")
-    labels = cleaned(manifest, run.label_map)
-    if not (kept := labels >= 0).any():
-        raise CurationError(f"{run.label_map} keeps no image.")
-    used, dense = np.unique(labels[kept], return_inverse=True)
-    rows = _provenance(run, manifest, kept, used, dense)
+    with run.whole():
+        verdicts.refuse_unapplied(run)
+        manifest = ingest.manifest(run)
+        if manifest.kind != "images" and format != "parquet":
+            raise CurationError(
+                f"The sources of {run.out} are embeddings, with no images: only parquet can be exported."
+            )
+        labels = cleaned(manifest, run.label_map)
+        if not (kept := labels >= 0).any():
+            raise CurationError(f"{run.label_map} keeps no image.")
+        used, dense = np.unique(labels[kept], return_inverse=True)
+        rows = _provenance(run, manifest, kept, used, dense)
 
-    draft = out.with_name(f".{out.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        draft.mkdir(parents=True)
-        contents = _contents(manifest, kept)
-        if format == "parquet":
-            parquet.write(
-                draft / PARQUET_FILE, rows.add_column(0, "key", as_text(pa.array(np.arange(len(rows))))), contents
-            )
-        else:
-            images = (image for table in contents for image in table["image"].to_pylist())
-            schema.write_table(
-                draft / KEYS_FILE, rows.add_column(0, "key", IMAGE_WRITERS[format](draft, dense, images))
-            )
-        (draft / PARQUET_FILE if is_file else draft).replace(out)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with private.scratch(out.parent) as draft:
+            _write(draft, format, rows, dense, _contents(manifest, kept))
+            if is_file:
+                private.guard_file(draft / PARQUET_FILE, out, run.config.runtime.shared)
+            else:
+                private.restrict(draft, run.config.runtime.shared)
+            (draft / PARQUET_FILE if is_file else draft).replace(out)
     except OSError as error:
         raise CurationError(f"Cannot write {out}: {error}") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     if format != "parquet" and (other_size := sum(count["other_size"] for count in ingest.counts(run).values())):
         console.print(
             f"{other_size:,} of the sources' crops are not {CROP_SIZE} pixels wide: the trainer must resize them."
         )
     return len(dense), len(used)
+
+
+def _write(folder: Path, format: str, rows: pa.Table, dense: np.ndarray, contents: Iterator[pa.Table]) -> None:
+    if format == "parquet":
+        keys = as_text(pa.array(np.arange(len(rows))))
+        parquet.write(folder / PARQUET_FILE, rows.add_column(0, "key", keys), contents)
+    else:
+        images = (image for table in contents for image in table["image"].to_pylist())
+        schema.write_table(folder / KEYS_FILE, rows.add_column(0, "key", IMAGE_WRITERS[format](folder, dense, images)))
 
 
 def _check_target(run: Run, out: Path, is_file: bool) -> None:

@@ -1,9 +1,5 @@
 """Find the people of a finished run who are also in a benchmark, and write the overrides that take them out."""
 
-import csv
-import io
-import re
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
@@ -16,7 +12,7 @@ import polars as pl
 from curation import storage
 from curation.arrays.search import Search
 from curation.arrays.vectors import group_sums
-from curation.cleaning.decide.override_file import COLUMNS, read_rows
+from curation.cleaning.decide import override_file
 from curation.data.settings import IngestSettings
 from curation.data.shards import Manifest, embedding_matrix
 from curation.errors import CurationError
@@ -24,9 +20,9 @@ from curation.evaluation import packs, pairs
 from curation.models.hardware import choose_device
 from curation.review.leakage import MIN_MARGIN, agreement, best_matches
 from curation.review.wording import plural
-from curation.runs import labels
+from curation.runs import draft, labels, private, ties
 from curation.runs.results import Results
-from curation.runs.run import Run
+from curation.runs.run import SETTINGS_FILE, Run
 from curation.runtime import embedding
 from curation.stages import extract, ingest, teacher
 
@@ -39,8 +35,8 @@ def find(run: Run, benchmark: str, images: str | None = None, min_margin: float 
     own = extract.embeddings(run)
     label = labels.cleaned(own, run.label_map)
     people = _sums(own, label)
-    with tempfile.TemporaryDirectory() as scratch:
-        other = _embed(run, _as_source(benchmark, images, Path(scratch)), Path(scratch))
+    with private.scratch() as scratch:
+        other = _embed(run, _as_source(benchmark, images, scratch), scratch)
         person = labels.original(other)
         names = pl.DataFrame(other.read(["label"]))["label"].gather(np.unique(person, return_index=True)[1])
         sought = _sums(other, person)
@@ -103,7 +99,7 @@ def _people(keys: list[str], same: Iterable[bool]) -> dict[str, str]:
 
 def _embed(run: Run, source: str, scratch: Path) -> Manifest:
     """The benchmark through the run's own teacher. Nothing of it enters the run's store."""
-    has_model = Manifest.load(run.folder("ingest") / "manifest.json", run.store).kind == "images"
+    has_model = run.manifest("ingest").kind == "images"
     settings = IngestSettings(detector=run.config.ingest.detector, prefer="images" if has_model else "embeddings")
     config = replace(
         run.config, sources=(source,), ingest=settings, runtime=replace(run.config.runtime, store=None, address=None)
@@ -135,28 +131,26 @@ def describe(found: pl.DataFrame) -> str:
 
 
 def remove(run: Run, found: pl.DataFrame, file: Path) -> None:
-    """Add to `file`, or to a copy of the run's overrides if it is new, the verdicts that take these people out.
+    """Add the verdicts that take these people out to `file`, which from now on is the run's overrides.
 
-    `remove` takes a whole label, so a person who is the main one of no label is dropped image by image instead.
+    A new file starts as a copy of the run's. `remove` takes a whole label, so someone who is the main person of no
+    label is named by their most typical image instead.
     """
     results, wanted = Results(run), pl.col("identity").is_in(found["identity"].to_list())
     whole = results.identities.filter(wanted)
     rest = results.label_map.filter(wanted).join(whole, "identity", how="anti")
+    rest = rest.sort("similarity", "key").unique("identity", keep="last")
     source = pl.col("source") if len(results.sources) > 1 else pl.lit("")
     verdicts = pl.concat(
         rows.select(verdict=pl.lit(verdict), a=name, source_a=source).sort("a", "source_a").collect()
-        for rows, verdict, name in ((whole, "remove", "original_label"), (rest, "drop", "key"))
+        for rows, verdict, name in ((whole, "remove", "original_label"), (rest, "remove_person", "key"))
     )
-    earlier = str(file) if file.exists() else run.config.merge.overrides
-    rows = [row for _, row in read_rows(earlier)] if earlier else []
-    known = {(row["verdict"], row["a"], row["source_a"]) for row in rows}
-    for verdict in verdicts.iter_rows(named=True):
-        row = {column: re.sub(r"^(?=[=+\-@\t\r])", "'", text) for column, text in verdict.items()}  # never a formula
-        if tuple(row.values()) not in known:
-            rows.append(row)
-    writer = csv.DictWriter(
-        text := io.StringIO(), dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]), lineterminator="\n"
-    )
-    writer.writeheader()
-    writer.writerows(rows)
-    storage.write_text(file, text.getvalue())
+    earlier = run.config.merge.overrides
+    with draft.publishing(run, [SETTINGS_FILE]):
+        if earlier and not file.exists():
+            storage.rewrite(file, Path(earlier).read_bytes())
+            ties.save(str(file), ties.load(earlier))
+        override_file.append(file, verdicts.to_dicts())
+        merge = replace(run.config.merge, overrides=str(file))
+        (run := replace(run, config=replace(run.config, merge=merge))).drafting(SETTINGS_FILE).save()
+        ties.tie_to_last_run(run)

@@ -1,20 +1,24 @@
-"""Start a DVC project."""
+"""Start a DVC project, and run its stages."""
 
 import io
-import re
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
 from curation import config, storage
+from curation.cleaning.decide import override_file
+from curation.data import sources
+from curation.data.tree import is_image
 from curation.errors import CurationError
-from curation.runs.run import PROJECT_OUTPUTS
+from curation.runs import private
+from curation.runs.run import PROJECT_OUTPUTS, Run
+from curation.stages import fingerprint, pipeline, sequence, table
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
 PARAMS = "params.yaml"
-NO_OVERRIDES = "verdict,a,b\n"
 
 
 def read_preset(name: str) -> dict[str, Any]:
@@ -22,14 +26,7 @@ def read_preset(name: str) -> dict[str, Any]:
     presets = {path.stem: path for path in (TEMPLATES / "configs").glob("*.yaml") if path.name != PARAMS}
     if name not in presets:
         raise CurationError(f"There is no preset {name!r}: choose from {', '.join(sorted(presets))}.")
-    return _dotted(config.read_yaml(presets[name]))
-
-
-def _dotted(content: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, value in content.items():
-        values |= _dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
-    return values
+    return config.dotted(config.read_yaml(presets[name]))
 
 
 def load_config(folder: Path) -> config.Config:
@@ -42,9 +39,40 @@ def _from_project(name: str, folder: Path) -> str:
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
-def _ignore(file: Path, names: list[str]) -> None:
-    patterns = "".join("/" + re.sub(r"([][*?\\ ])", r"\\\1", name) + "\n" for name in names)
-    storage.write_text(file, (file.read_text().rstrip("\n") + "\n" if file.exists() else "") + patterns)
+def _keep_out_of_git(run: Run, folder: Path) -> None:
+    """Every source inside the project, the photos there that a source names, and what is made of them."""
+    settings = run.config
+    places = [name for name in (*settings.sources, settings.runtime.store, settings.evaluate.images) if name]
+    names = [_from_project(place, folder) for place in places if "://" not in place]
+    faces = [private.pattern(name) for name in names if name != "." and not Path(name).is_absolute()]
+    for source, found in sources.recognise(settings.sources, (run.out, run.store)):
+        if source.is_local and (source.members or Path(source.folder) == folder):
+            faces += _patterns((source.path(file.name) for file in found.files(source, settings.ingest)), folder)
+    private.ignore(folder / ".gitignore", [private.pattern(PROJECT_OUTPUTS), *faces])
+    private.ignore(folder / ".dvcignore", [private.pattern(f"{PROJECT_OUTPUTS}/store"), *faces])
+
+
+def _patterns(files: Iterable[str], project: Path) -> list[str]:
+    """One for each top folder of the project and image type, or for the file itself if its name shows no type."""
+    patterns, prefix = set(), f"{project.as_posix()}/"
+    for name in (path.removeprefix(prefix) for path in map(posixpath.normpath, files) if path.startswith(prefix)):
+        top, slash, _ = name.partition("/")
+        folder = f"{private.pattern(top)}/**" if slash else ""
+        patterns.add(f"{folder}/*.{name.rpartition('.')[2]}" if is_image(name) else private.pattern(name))
+    return sorted(patterns)
+
+
+def run_stage(name: str) -> Run:
+    """One step of `dvc repro`, in the project that is the working folder."""
+    if name not in (names := [fingerprint.NAME, *table.STAGES]):
+        raise CurationError(f"There is no stage {name!r}: choose from {', '.join(names)}.")
+    run = Run(load_config(Path()), Path(PROJECT_OUTPUTS))
+    if name == fingerprint.NAME:
+        _keep_out_of_git(run, Path.cwd())
+        sequence.start_repro(run)
+    else:
+        sequence.run_stages(run, name)
+    return run
 
 
 def _start_dvc(folder: Path) -> None:
@@ -74,12 +102,11 @@ def create(folder: Path, values: Mapping[str, Any]) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     _start_dvc(folder)
-    locations = (*checked.sources, checked.runtime.store, checked.evaluate.images)
-    faces = [name for name in locations if name and "://" not in name and not Path(name).is_absolute()]
-    _ignore(folder / ".gitignore", [PROJECT_OUTPUTS, *faces])
-    _ignore(folder / ".dvcignore", [f"{PROJECT_OUTPUTS}/store", *faces])
+    (cache := folder / ".dvc" / "cache").mkdir(exist_ok=True)
+    private.restrict(cache, checked.runtime.shared)
+    _keep_out_of_git(Run(given, folder / PROJECT_OUTPUTS), folder)
     if checked.merge.overrides and not (overrides := folder / checked.merge.overrides).exists():
-        storage.write_text(overrides, NO_OVERRIDES)
+        storage.write_text(overrides, override_file.HEADER)
     YAML().dump(params, text := io.StringIO())
     storage.write_text(folder / PARAMS, text.getvalue())
-    storage.copy(TEMPLATES / "dvc.yaml", folder / "dvc.yaml")
+    storage.write_text(folder / "dvc.yaml", pipeline.text())

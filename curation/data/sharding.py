@@ -6,18 +6,22 @@ the inputs and settings that were read, and lists the shards that came of them: 
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
 from curation import schema, storage
+from curation.data import forgotten
 from curation.data.detection import Detector
-from curation.data.records import BATCH_BYTES, Part
+from curation.data.records import BATCH_BYTES, NOT_OPENED, Part, with_column
 from curation.data.screening import NeedsDetector, screen
 from curation.data.settings import IngestSettings
-from curation.data.shards import Shard
+from curation.data.shards import Shard, content_digests
+from curation.errors import CurationError
 
 ROW_GROUP_IMAGES = 128  # so that a few images can be read without the whole shard
 
@@ -38,18 +42,20 @@ class Receipt:
         self.counts.update(other.counts)
 
     def save(self, store: str, key: str) -> None:
+        """Not if a file could not be opened: that is tried again the next time."""
+        if self.counts["not_opened"]:
+            return
         listed = {name: [asdict(shard) for shard in getattr(self, name)] for name in ("shards", "rejects")}
         schema.write_json(f"{store}/receipts/{key}.json", {**vars(self), **listed})
 
     @classmethod
     def find(cls, store: str, key: str) -> "Receipt | None":
         """The receipt of finished work, if all that it lists is still there."""
-        if not storage.exists(location := f"{store}/receipts/{key}.json"):
-            return None
-        saved = schema.read_json(location)
-        shards, rejects = ([Shard(**shard) for shard in saved[name]] for name in ("shards", "rejects"))
-        if all(storage.exists(f"{store}/{shard.name}") for shard in shards + rejects):
-            return cls(shards, rejects, saved["contents"], saved["sources"], Counter(saved["counts"]))
+        with suppress(CurationError):  # it is missing, or damaged
+            saved = schema.read_json(f"{store}/receipts/{key}.json")
+            shards, rejects = ([Shard(**shard) for shard in saved[name]] for name in ("shards", "rejects"))
+            if all(shard.is_in(store) for shard in shards + rejects):
+                return cls(shards, rejects, saved["contents"], saved["sources"], Counter(saved["counts"]))
         return None
 
 
@@ -82,6 +88,7 @@ class Sharder:
     def __init__(self, store: str, source: str, settings: IngestSettings, detector: bytes | None) -> None:
         self.store, self.source, self.settings = store, source, settings
         self.detector = Detector(detector, settings.detector) if detector is not None else None
+        self.forgotten = forgotten.Forgotten.load(f"{store}/{forgotten.FILE}")
 
     def __call__(self, job: tuple[str, Part]) -> tuple[str, Receipt | NeedsDetector]:
         key, part = job
@@ -104,12 +111,16 @@ class Sharder:
             receipt.add(Receipt([put(self.store, table)], [], [content], table["source"].unique().to_pylist()))
 
         for table in part.read():
+            if "image" in table.column_names:
+                table = with_column(table, schema.FILE_DIGEST, content_digests(table.select(["image"])))
             screened = screen(table, self.source, self.settings, self.detector)
+            accepted, rejects = self.forgotten.screen(screened.accepted, screened.rejects)
             receipt.counts.update(screened.counts, records=len(table))
-            if len(screened.rejects):
-                receipt.rejects.append(put(self.store, screened.rejects))
-            if len(screened.accepted):
-                held.append(screened.accepted)
+            if len(rejects):
+                receipt.rejects.append(put(self.store, rejects))
+                receipt.counts["not_opened"] += pc.starts_with(rejects["detail"], NOT_OPENED).to_pylist().count(True)
+            if len(accepted):
+                held.append(accepted)
             if 2 * sum(map(len, held)) > self.settings.shard_rows or sum(t.nbytes for t in held) > BATCH_BYTES:
                 flush()
         if held:

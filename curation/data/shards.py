@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
-from curation import schema, storage
+from curation import schema
 
 CACHE_ROWS = 256
 
@@ -17,6 +18,9 @@ CACHE_ROWS = 256
 class Shard:
     name: str  # relative to the store, and derived from the input and the parameters that made it
     rows: int
+
+    def is_in(self, store: str) -> bool:
+        return schema.rows_in(f"{store}/{self.name}") == self.rows
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Manifest:
         return [f"{self.store}/{shard.name}" for shard in self.shards]
 
     def is_whole(self) -> bool:
-        return all(map(storage.exists, self.locations))
+        return all(shard.is_in(self.store) for shard in self.shards)
 
     def tables(self, columns: list[str]) -> Iterator[pa.Table]:
         return (schema.read_table(location, columns) for location in self.locations)
@@ -66,6 +70,18 @@ class Manifest:
     def load(cls, path: Path, store: str) -> "Manifest":
         content = schema.read_json(path)
         return cls(store, content["kind"], tuple(Shard(**shard) for shard in content["shards"]))
+
+
+def content_column(names: list[str]) -> str | None:
+    """The cheapest of a shard's columns that tells one image from another."""
+    return next((name for name in (schema.FILE_DIGEST, "image", "embedding") if name in names), None)
+
+
+def content_digests(table: pa.Table) -> pa.Array:
+    """For each row, the digest of its file as the source had it, or else of its embedding."""
+    if (name := content_column(table.column_names)) == schema.FILE_DIGEST:
+        return table[name].cast(pa.string()).combine_chunks()
+    return pa.array([value and xxhash.xxh3_64_hexdigest(value) for value in table[name].to_pylist()], pa.string())
 
 
 def unit_vectors(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,72 +1,124 @@
-"""A run: its configuration, and where each stage's outputs lie."""
+"""A run: its configuration, where its outputs lie, and whether they belong together."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from curation import schema
-from curation.config import Config, absolute, relocated, validate
+from curation.config import Config, absolute, assign, relocated, validate
+from curation.data import forgotten
 from curation.data.shards import Manifest
 from curation.errors import CurationError
+from curation.runs import records
 
 PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
-SETTINGS_FILE, MANIFEST_FILE = "curation.json", "manifest.json"
-RESULT_FILES = {
-    **{name: f"{name}.parquet" for name in ("label_map", "events", "identities", "review")},
-    "summary": "summary.json",
-    "report": "report.html",
-}
+SETTINGS_FILE, MANIFEST_FILE, DRAFT = "curation.json", "manifest.json", ".curation.draft"
+LABEL_MAP, EVENTS, IDENTITIES, REVIEW = (f"{name}.parquet" for name in ("label_map", "events", "identities", "review"))
+SUMMARY, REPORT, IN_MEMORY = "summary.json", "report.html", "in_memory"
 
 
 @dataclass(frozen=True)
 class Run:
     config: Config
     out: Path
+    drafted: frozenset[str] = frozenset()  # the outputs that are being made, and lie in the draft until all are done
 
     @property
     def store(self) -> str:
         url = self.config.runtime.store or str(self.out / "store")
         return url.rstrip("/") if "://" in url else str(absolute(url))
 
-    def folder(self, stage: str) -> Path:
-        """The private outputs of a stage."""
-        return self.out / stage
+    @property
+    def project(self) -> Path | None:
+        """The DVC project whose outputs these are."""
+        folder = absolute(self.out)
+        return folder.parent if folder.name == PROJECT_OUTPUTS and (folder.parent / "dvc.yaml").is_file() else None
+
+    @property
+    def again(self) -> str:
+        """How the user brings the run up to date."""
+        return "run `dvc repro`" if self.project else "run `curation clean` again"
+
+    def drafting(self, *outputs: str) -> "Run":
+        return replace(self, drafted=self.drafted | {*outputs})
+
+    def path(self, output: str) -> Path:
+        """A file, or a stage's own folder."""
+        return self.out / DRAFT / output if output in self.drafted else self.out / output
 
     def manifest(self, stage: str) -> Manifest:
         """As `ingest` or `extract` left it, whether or not its shards are still there."""
-        return Manifest.load(self.folder(stage) / MANIFEST_FILE, self.store)
+        return Manifest.load(self.path(stage) / MANIFEST_FILE, self.store)
 
     @property
     def label_map(self) -> Path:
-        return self.out / RESULT_FILES["label_map"]
+        return self.path(LABEL_MAP)
 
     @property
     def events(self) -> Path:
-        return self.out / RESULT_FILES["events"]
+        return self.path(EVENTS)
 
     @property
     def identities(self) -> Path:
-        return self.out / RESULT_FILES["identities"]
+        return self.path(IDENTITIES)
 
     @property
     def review(self) -> Path:
-        return self.out / RESULT_FILES["review"]
+        return self.path(REVIEW)
 
     @property
     def summary(self) -> Path:
-        return self.out / RESULT_FILES["summary"]
+        return self.path(SUMMARY)
 
     @property
     def report(self) -> Path:
-        return self.out / RESULT_FILES["report"]
+        return self.path(REPORT)
+
+    @property
+    def forgotten(self) -> Path:
+        """The hashes of the people whom `forget` took out. A project keeps them in git."""
+        return (self.project or self.out) / forgotten.FILE
+
+    def check(self, output: str = SUMMARY) -> None:
+        """Refuse an output unless all that it was made with and from, back to ingest, is as it was then."""
+        if not (path := self.path(output)).exists():
+            raise CurationError(f"{path} is missing, so the run is not whole: {self.again}.")
+        if (record := records.read(path)) is None:
+            if records.read(self.path("ingest")):
+                raise CurationError(f"{path} is left from an earlier run, so this one is not whole: {self.again}.")
+            return
+        for name, expected in (record.outputs | record.inputs).items():
+            if records.digest(self.path(name)) not in (expected, None):
+                raise CurationError(
+                    f"{self.path(name)} has changed since {path} was made, so the run is not whole: {self.again}."
+                )
+        for name in record.inputs:
+            if self.path(name).is_dir():
+                self.check(name)
 
     def save(self) -> None:
         """With absolute paths, so that the run can be opened from any folder."""
-        schema.write_json(self.out / SETTINGS_FILE, asdict(relocated(self.config, lambda name: str(absolute(name)))))
+        schema.write_json(self.path(SETTINGS_FILE), asdict(relocated(self.config, lambda name: str(absolute(name)))))
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """The finished run in an output folder or a DVC project."""
+        """The run in an output folder or a DVC project, with the settings that its outputs were made under."""
         for out in (folder.expanduser(), folder.expanduser() / PROJECT_OUTPUTS):
             if (path := out / SETTINGS_FILE).is_file():
-                return cls(validate(schema.read_json(path), str(path)), out)
+                settings = schema.read_json(path)
+                for output in (*sorted(file.parent for file in out.glob(f"*/{records.FILE}")), out / SUMMARY):
+                    if record := records.read(output):
+                        assign(settings, record.settings)
+                return cls(validate(settings, str(path)), out)
         raise CurationError(f"{folder} holds no run: name the --out folder of `curation clean`, or a DVC project.")
+
+    @contextmanager
+    def whole(self) -> Iterator["Run"]:
+        """For a reader: the run is whole, and is not replaced while the block reads it."""
+        self.check()
+        before = records.digest(self.summary)
+        yield self
+        if records.digest(self.summary) != before:
+            raise CurationError(f"{self.out} was made anew while it was being read: try again.")
+        self.check()

@@ -98,11 +98,12 @@ def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
 
         make_private_home(Path(home))
         workers = {"env_vars": {"HOME": str(Path.home())}}
+        options = {"include_dashboard": False, "object_spilling_directory": home, **_QUIET}  # what spills is faces
         # LOCAL_ONLY is read when Ray is imported, which the caller may have done already.
         with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             try:
                 with _environment({"HOME": home}):
-                    ray.init("local", num_cpus=runtime.cpus, include_dashboard=False, runtime_env=workers, **_QUIET)
+                    ray.init("local", num_cpus=runtime.cpus, runtime_env=workers, **options)
                 yield
             finally:
                 ray.shutdown()

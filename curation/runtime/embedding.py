@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import xxhash
 
 from curation import schema, storage
-from curation.data.shards import Manifest, Shard, embedding_matrix, embedding_table
+from curation.data.shards import Manifest, Shard, content_digests, embedding_matrix, embedding_table
 from curation.models import locating
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
@@ -34,10 +33,9 @@ class _ShardEmbedder:
 
     def __call__(self, job: tuple[str, str]) -> tuple[int, str]:
         """Embed the shard at one location into another. Returns the number of images, and how they were computed."""
-        table = schema.read_table(job[0], ["source", "key", "label", "image"])
-        files = table["image"].to_pylist()
-        digests = pa.array(map(xxhash.xxh3_64_hexdigest, files), pa.string())
-        shard = embedding_table(table, self.embed(files)).append_column(schema.FILE_DIGEST, digests)
+        table = schema.read_table(job[0])
+        shard = embedding_table(table, self.embed(table["image"].to_pylist()))
+        shard = shard.append_column(schema.FILE_DIGEST, content_digests(table))
         scores = pa.array(_detector_scores(job[0], len(table)), from_pandas=True)  # NaN becomes null
         schema.write_table(job[1], shard.append_column(schema.DETECTOR_SCORE, scores))
         return len(table), f"{self.embed.precision} on {self.embed.device.type}"
@@ -62,7 +60,7 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
     missing = {
         (source, target): shard.rows
         for source, target, shard in zip(images.locations, result.locations, shards, strict=True)
-        if not storage.exists(target)
+        if not shard.is_in(images.store)
     }
     if missing:
         from curation.models import loading

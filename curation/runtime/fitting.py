@@ -62,7 +62,7 @@ def fit(
         key = storage.digest(revisions.TRAINING, manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
         origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
-        if storage.exists(job.checkpoint):
+        if storage.has_content(job.checkpoint):
             done = Checkpoint.load(job.checkpoint).position.step
         else:
             done = 0

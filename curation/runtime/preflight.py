@@ -134,8 +134,7 @@ def check_machines(run: Run) -> None:
         try:
             cluster.check(runtime, [*(n if "://" in n else str(absolute(n)) for n in run.config.sources), marker])
         finally:
-            filesystem, path = storage.resolve(marker)
-            filesystem.rm_file(path)
+            storage.remove(marker)
     elif runtime.device == "cuda":
         from curation.models.hardware import choose_device
 

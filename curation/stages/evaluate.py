@@ -42,7 +42,7 @@ def _on_held_out(model: Path, run: Run) -> Scores:
 
 
 def _score(run: Run) -> tuple[dict[str, Any], list[dict[str, float]]]:
-    folder, settings = run.folder("retrain"), run.config.evaluate
+    folder, settings = run.path("retrain"), run.config.evaluate
     if reason := schema.read_json(folder / "training.json").get("skipped"):
         return {"skipped": reason}, []
     if not settings.pairs and not len(schema.read_table(retrain.held_out_file(run))):
@@ -71,6 +71,6 @@ def run(run: Run) -> None:
     writer = csv.DictWriter(text := io.StringIO(), ["far", "tar", "threshold"], lineterminator="\n")
     writer.writeheader()
     writer.writerows(roc)
-    storage.write_text(run.out / "roc.csv", text.getvalue())
-    schema.write_json(run.out / "metrics.json", metrics)
+    storage.write_text(run.path("roc.csv"), text.getvalue())
+    schema.write_json(run.path("metrics.json"), metrics)
     console.print(describe(metrics))

@@ -6,20 +6,19 @@ from curation import schema
 from curation.cleaning import evidence_file
 from curation.cleaning.cleaner import gather_evidence
 from curation.runs import labels
+from curation.runs.deciding import IMAGES
 from curation.runs.run import Run
 from curation.runtime import embedding, spread
 from curation.stages import extract, teacher
 from curation.training.trained import head_for
 
-IMAGES = "images.parquet"
-
 
 def run(run: Run) -> None:
-    manifest, folder = extract.embeddings(run), run.folder("evolve")
+    manifest, folder = extract.embeddings(run), run.path("evolve")
     schema.write_table(folder / IMAGES, manifest.read(["source", "key", "label", "norm"]))
     given, config = labels.original(manifest), run.config
     images = embedding.load(manifest, given, teacher.unseen(run), folder)
-    trained = run.folder("teacher") if teacher.is_trained(run) else None
+    trained = run.path("teacher") if teacher.is_trained(run) else None
     if head := head_for(images.embeddings, given, config.evolve, config.runtime.device, trained):
         head.save(folder)
     evidence = gather_evidence(

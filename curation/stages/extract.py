@@ -1,20 +1,24 @@
 """One embedding shard for each image shard."""
 
 from curation.data.shards import Manifest
+from curation.runs import store
 from curation.runs.run import MANIFEST_FILE, Run
 from curation.runtime import embedding
 from curation.stages import ingest, teacher
 
 
-def run(run: Run) -> None:
+def _embed(run: Run) -> Manifest:
     manifest = ingest.manifest(run)
-    if manifest.kind == "images":
-        manifest = embedding.embed(run, manifest, teacher.model_file(run))
-    manifest.save(run.folder("extract") / MANIFEST_FILE)
+    return embedding.embed(run, manifest, teacher.model_file(run)) if manifest.kind == "images" else manifest
 
 
-def embeddings(current: Run) -> Manifest:
-    """This stage's result, in the row order of the ingest stage. Shards that have left the store are rebuilt."""
-    if not current.manifest("extract").is_whole():
-        run(current)
-    return current.manifest("extract")
+def run(run: Run) -> None:
+    _embed(run).save(run.path("extract") / MANIFEST_FILE)
+
+
+def embeddings(run: Run) -> Manifest:
+    """This stage's result, in the row order of the ingest stage. Shards that have left the store are made again."""
+    if (saved := run.manifest("extract")).is_whole():
+        return saved
+    store.prepare(run)
+    return _embed(run)

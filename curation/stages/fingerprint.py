@@ -1,57 +1,65 @@
-"""Tell DVC when raw files or installed code have changed, without its hashing every image."""
+"""What a stage is to be made from, outside the run: its revisions, its settings and the files that they name."""
 
-from collections.abc import Iterable
+import time
+from dataclasses import asdict
 from pathlib import Path
 
-from curation import schema, storage
-from curation.data import sources
+import pyarrow.compute as pc
+
+from curation import config, schema, storage
+from curation.data import forgotten, sources
+from curation.data.records import NOT_OPENED
+from curation.errors import CurationError
 from curation.models import locating
+from curation.runs import records
 from curation.runs.run import Run
+from curation.stages.table import STAGES, Stage
 
-PACKAGE = Path(__file__).parents[1]
-
-# The code that decides each stage's result, beside the stage's own module.
-_TRAINING = ("models", "heads", "training", "data/images.py", "runtime/fitting.py", "runs/labels.py")
-_EMBEDDING = ("models", "data/images.py", "data/shards.py", "runtime/embedding.py")
-CODE = {
-    "ingest": ("data",),
-    "teacher": (*_TRAINING, *_EMBEDDING, "arrays", "cleaning"),
-    "extract": _EMBEDDING,
-    "evolve": (*_TRAINING, *_EMBEDDING, "arrays", "cleaning"),
-    "merge": ("arrays", "cleaning"),
-    "report": ("review", "runs/results.py", "cleaning/decide/override_file.py"),
-    "retrain": _TRAINING,
-    "evaluate": ("models", "evaluation", "data/images.py", "data/alignment.py", "arrays"),
-}
+NAME = "fingerprint"  # of the step that tells DVC of changes, and of its folder
 
 
-def code(stage: str) -> str:
-    roots = [PACKAGE / name for name in (*CODE[stage], f"stages/{stage}.py", "schema.py")]
-    files = [file for root in roots for file in (root, *sorted(root.rglob("*")))]
-    return storage.digest([storage.file_digest(file) for file in files if file.suffix != ".pyc" and file.is_file()])
-
-
-def _files(names: Iterable[str | None]) -> list[tuple[str, int, int]]:
-    """The name, size and time of the local files under the names, and of their companions. The hub is not asked."""
-    found = []
-    for root in (Path(name).expanduser() for name in names if name):
-        for file in locating.files(root) if root.is_file() else sorted(root.rglob("*")):
-            if file.is_file():
-                found.append(
-                    (file.relative_to(root.parent).as_posix(), (status := file.stat()).st_size, status.st_mtime_ns)
-                )
-    return found
-
-
-def run(run: Run) -> None:
-    config = run.config
-    inputs = {
-        "ingest": sources.fingerprint(config.sources, (run.out, run.store), config.ingest),
-        "teacher": _files([config.teacher.model, config.teacher.start_from]),
-        "retrain": _files([config.retrain.start_from]),
-        "evaluate": _files([config.evaluate.pairs, config.evaluate.images]),
+def of(run: Run, stage: Stage) -> records.Record:
+    """The sources are left out: the names in the manifest of `ingest` are digests of what they held."""
+    values = {
+        name: value
+        for name, value in config.dotted(asdict(run.config)).items()
+        if name != "sources" and any(f"{name}.".startswith(f"{wanted}.") for wanted in stage.settings)
     }
-    for stage in CODE:
-        content = {"code": code(stage), "inputs": storage.digest(inputs.get(stage))}
-        schema.write_json(run.folder("fingerprint") / f"{stage}.json", content)
-    run.save()
+    paths = {name: values.pop(name) for name in config.PATH_SETTINGS if name in values}
+    files = {name: (_model if name in config.MODEL_SETTINGS else _files)(path) for name, path in paths.items() if path}
+    return records.Record(list(stage.revisions), values, files)
+
+
+def _model(spec: str) -> str | None:
+    try:
+        return locating.digest(locating.locate(spec))
+    except CurationError:  # for the stage that needs it to report
+        return None
+
+
+def _files(name: str) -> str | None:
+    """A file by its content. A folder's files are too many for that, and go by their names, sizes and times."""
+    if "://" in name:
+        return name
+    if not (path := Path(name).expanduser()).is_dir():
+        return records.digest(path)
+    statuses = ((file.relative_to(path), file.stat()) for file in records.files_of(path))
+    return storage.digest([(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses])
+
+
+def _sources(run: Run) -> str:
+    """Never the same twice while a file could not be opened: nothing else would show that it now can be."""
+    rejects = run.path("ingest") / "rejects.parquet"
+    failed = rejects.exists() and pc.any(pc.starts_with(schema.read_table(rejects, ["detail"])[0], NOT_OPENED)).as_py()
+    gone = forgotten.Forgotten.load(run.forgotten).hashes
+    found = sources.fingerprint(run.config.sources, (run.out, run.store), run.config.ingest)
+    return storage.digest(found, sorted(gone), time.time_ns() if failed else None)
+
+
+def write(run: Run) -> None:
+    """A file for each stage, on which it depends in dvc.yaml, so that DVC need not hash every image."""
+    for stage in STAGES.values():
+        content = {"origin": storage.digest(asdict(of(run, stage)))}
+        if "sources" in stage.settings:
+            content["sources"] = _sources(run)
+        schema.write_json(run.path(NAME) / f"{stage.name}.json", content)

@@ -9,15 +9,18 @@ from curation.data.records import with_column
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.progress import console
+from curation.runs import store
 from curation.runs.run import MANIFEST_FILE, Run
 from curation.runtime.reading import read_sources
+
+_NOT_CARRIED = ("image", "embedding", "norm", schema.FILE_DIGEST)
 
 
 def run(run: Run) -> None:
     built, rejected, tallies = read_sources(run)
-    schema.write_table(run.folder("ingest") / "rejects.parquet", rejected)
-    schema.write_json(run.folder("ingest") / "counts.json", {"sources": tallies})
-    built.save(run.folder("ingest") / MANIFEST_FILE)
+    schema.write_table(run.path("ingest") / "rejects.parquet", rejected)
+    schema.write_json(run.path("ingest") / "counts.json", {"sources": tallies})
+    built.save(run.path("ingest") / MANIFEST_FILE)
 
 
 def manifest(run: Run) -> Manifest:
@@ -25,22 +28,22 @@ def manifest(run: Run) -> Manifest:
     saved = run.manifest("ingest")
     if not saved.is_whole():
         console.print(f"Shards are gone from {run.store}: reading the sources again.")
+        store.prepare(run)
         read_sources(run)
         if not saved.is_whole():
             raise CurationError(
-                f"Shards are gone from {run.store}, and the sources have changed since they were made: "
-                "run again from the ingest stage (`curation clean`, or `dvc repro`)."
+                f"Shards are gone from {run.store}, and the sources have changed since they were made: {run.again}."
             )
     return saved
 
 
 def rejects(run: Run) -> pa.Table:
-    return schema.read_table(run.folder("ingest") / "rejects.parquet")
+    return schema.read_table(run.path("ingest") / "rejects.parquet")
 
 
 def counts(run: Run) -> dict[str, dict[str, int]]:
     """For each source: its `records`, and how many were `accepted`, `rejected`, `metadata`, `aligned`, `other_size`."""
-    return schema.read_json(run.folder("ingest") / "counts.json")["sources"]
+    return schema.read_json(run.path("ingest") / "counts.json")["sources"]
 
 
 def columns(accepted: Manifest) -> pa.Table:
@@ -48,9 +51,7 @@ def columns(accepted: Manifest) -> pa.Table:
     tables = []
     for location in accepted.locations:
         names = schema.column_names(location)
-        tables.append(
-            schema.read_table(location, [name for name in names if name not in ("image", "embedding", "norm")])
-        )
+        tables.append(schema.read_table(location, [name for name in names if name not in _NOT_CARRIED]))
     kinds = {(field.name, field.type) for table in tables for field in table.schema if field.type != pa.null()}
     for name, count in Counter(name for name, _ in kinds).items():
         if count > 1:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation import schema, storage
 from curation.data.shards import Manifest
@@ -19,7 +20,7 @@ BASELINE = "original_labels"  # the folder of the model that is trained without 
 
 
 def held_out_file(run: Run) -> Path:
-    return run.folder("retrain") / "held_out.parquet"
+    return run.path("retrain") / "held_out.parquet"
 
 
 def choose_held_out(label: np.ndarray) -> np.ndarray:
@@ -31,8 +32,14 @@ def choose_held_out(label: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.isin(label, chosen))
 
 
+def _removed(run: Run, manifest: Manifest) -> np.ndarray:
+    """The label map starts with the images, in the manifest's order."""
+    reasons = schema.read_table(run.label_map, ["reason"])["reason"][: manifest.rows]
+    return np.flatnonzero(pc.equal(reasons, schema.Reason.REMOVED.value).fill_null(False))
+
+
 def _fit(run: Run, manifest: Manifest) -> None:
-    settings, out = run.config.retrain, run.folder("retrain")
+    settings, out = run.config.retrain, run.path("retrain")
     label = labels.cleaned(manifest, run.label_map)
     rows = np.empty(0, np.int64) if run.config.evaluate.pairs else choose_held_out(label)
     schema.write_table(held_out_file(run), pa.table({"row": rows, "label": label[rows]}))
@@ -40,7 +47,7 @@ def _fit(run: Run, manifest: Manifest) -> None:
     fitting.fit(run, settings, manifest, label, out, labels.describe(run.label_map))
     if run.config.evaluate.baseline:
         label = labels.original(manifest)
-        label[rows] = -1
+        label[rows] = label[_removed(run, manifest)] = -1
         fitting.fit(run, settings, manifest, label, out / BASELINE)
 
 
@@ -51,5 +58,5 @@ def run(run: Run) -> None:
     else:
         reason = "The input holds embeddings and no images, so there is nothing to train on."
         console.print(reason)
-        schema.write_json(run.folder("retrain") / "training.json", {"skipped": reason})
-        storage.write_text(run.folder("retrain") / "curves.csv", "step,loss\n")
+        schema.write_json(run.path("retrain") / "training.json", {"skipped": reason})
+        storage.write_text(run.path("retrain") / "curves.csv", "step,loss\n")

@@ -1,16 +1,18 @@
-"""The stages in order, run by name."""
+"""Run stages by name, into the draft, and record what each was made from."""
 
 import importlib
 import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 from curation.config import Config
-from curation.runs.run import Run
+from curation.errors import CurationError
+from curation.runs import draft, in_memory, records, store, ties
+from curation.runs.run import SETTINGS_FILE, Run
 from curation.runtime import cluster, preflight
-
-CLEANING = ("ingest", "teacher", "extract", "evolve", "merge", "report")
-ALL = ("fingerprint", *CLEANING, "retrain", "evaluate")
+from curation.stages import fingerprint, table
 
 
 def limit_threads(config: Config) -> None:
@@ -21,10 +23,61 @@ def limit_threads(config: Config) -> None:
             os.environ["OMP_NUM_THREADS"] = str(cpus)
 
 
-def run_stages(run: Run, *names: str, work: preflight.Work = "Cleaning") -> None:
-    """Each is imported only now, so that a stage that does not use PyTorch does not wait for it."""
+@contextmanager
+def running(run: Run, names: list[str], also: Sequence[str] = (), work: preflight.Work = "Cleaning") -> Iterator[Run]:
+    """Run those of the stages that are stale. The block writes the outputs in `also`, and then all are published."""
     limit_threads(run.config)
-    with cluster.held(run.config.runtime) if len(names) > 1 else nullcontext():
-        for name in names:
-            with preflight.around_ingest(run, work) if name == "ingest" else nullcontext():
-                importlib.import_module(f"curation.stages.{name}").run(run)
+    with draft.publishing(run, [*table.outputs(names), *also]):
+        store.prepare(run)
+        with cluster.held(run.config.runtime) if len(names) > 1 else nullcontext():
+            for name in names:
+                run = _bring_up_to_date(run, table.STAGES[name], work)
+        yield run.drafting(*also)
+
+
+def run_stages(run: Run, *names: str) -> None:
+    with running(run, list(names)):
+        pass
+
+
+def clean(run: Run) -> None:
+    with draft.locked(run):
+        ties.tie_to_last_run(run)
+        with running(run, table.through("report"), [SETTINGS_FILE]) as made:
+            made.save()
+        in_memory.blank_forgotten(run)
+
+
+def start_repro(run: Run) -> None:
+    """The step with which `dvc repro` always begins."""
+    with draft.publishing(run, [fingerprint.NAME, SETTINGS_FILE]):
+        ties.tie_to_last_run(run)
+        fingerprint.write(run := run.drafting(fingerprint.NAME, SETTINGS_FILE))
+        run.save()
+
+
+def _bring_up_to_date(run: Run, stage: table.Stage, work: preflight.Work) -> Run:
+    for output in dict.fromkeys(map(table.carrier, stage.inputs)):
+        run.check(output)
+    wanted = replace(fingerprint.of(run, stage), inputs={name: records.digest(run.path(name)) for name in stage.inputs})
+    if not stage.fills_store and _is_current(run, stage, wanted):
+        return run
+    run = run.drafting(*stage.outputs)
+    with preflight.around_ingest(run, work) if "sources" in stage.settings else nullcontext():
+        # Imported only now, so that a stage that does not use PyTorch does not wait for it.
+        importlib.import_module(f"curation.stages.{stage.name}").run(run)
+    records.attach(run.path(stage.outputs[-1]), replace(wanted, outputs=_digests(run, stage)))
+    return run
+
+
+def _is_current(run: Run, stage: table.Stage, wanted: records.Record) -> bool:
+    with suppress(CurationError):  # a damaged record
+        made = records.read(run.path(stage.outputs[-1]))
+        return made is not None and made.has_origin_of(wanted) and made.outputs == _digests(run, stage)
+    return False
+
+
+def _digests(run: Run, stage: table.Stage) -> dict[str, str | None]:
+    """A file cannot hold its own digest; a folder's leaves out the record."""
+    *others, last = stage.outputs
+    return {name: records.digest(run.path(name)) for name in (others if "." in last else stage.outputs)}

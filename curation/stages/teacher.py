@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from curation import schema
 from curation.data.shards import Manifest
+from curation.errors import CurationError
 from curation.models import locating
 from curation.progress import console
 from curation.runs.run import Run
@@ -22,17 +23,24 @@ DESCRIPTION, UNSEEN = "teacher.json", "unseen.parquet"
 
 
 def model_file(run: Run) -> Path:
-    return locating.locate(run.config.teacher.model or run.folder("teacher") / "model.onnx")
+    """Refused if it is no longer the model that the run used."""
+    if locating.digest(path := _locate(run)) != schema.read_json(run.path("teacher") / DESCRIPTION)["digest"]:
+        raise CurationError(f"{path} has changed since {run.out} was made with it: put it back, or {run.again}.")
+    return path
+
+
+def _locate(run: Run) -> Path:
+    return locating.locate(run.config.teacher.model or run.path("teacher") / "model.onnx")
 
 
 def is_trained(run: Run) -> bool:
     """Whether the teacher was trained here, on the images that it is to judge."""
-    return schema.read_json(run.folder("teacher") / DESCRIPTION)["origin"] == "trained"
+    return schema.read_json(run.path("teacher") / DESCRIPTION)["origin"] == "trained"
 
 
 def unseen(run: Run) -> np.ndarray | None:
     """For a teacher that was trained here, whether each image was kept from it."""
-    return schema.read_table(run.folder("teacher") / UNSEEN)["unseen"].to_numpy() if is_trained(run) else None
+    return schema.read_table(run.path("teacher") / UNSEEN)["unseen"].to_numpy() if is_trained(run) else None
 
 
 def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
@@ -58,7 +66,7 @@ def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
     from curation.runtime import fitting
     from curation.training import self_training
 
-    given, out = labels.original(manifest), run.folder("teacher")
+    given, out = labels.original(manifest), run.path("teacher")
     if run.config.evolve.method == "esl":
         held_out = self_training.choose_unseen(given)
         history = _self_train(run, manifest, given, held_out, out)
@@ -79,6 +87,6 @@ def run(run: Run) -> None:
         from curation.models import loading
 
         description = {"origin": "given"} if given_model else _train(run, manifest)
-        model = loading.load(path := model_file(run))
+        model = loading.load(path := _locate(run))
         description |= {"digest": locating.digest(path), "dimension": model.dimension, **asdict(model.preprocessing)}
-    schema.write_json(run.folder("teacher") / DESCRIPTION, description)
+    schema.write_json(run.path("teacher") / DESCRIPTION, description)

@@ -84,7 +84,7 @@ def byte_ranges(files: ShardFiles) -> np.ndarray:
     """N x 2: the start and end of each image in its shard. Finding them reads the shards, so they are kept."""
     manifest = files.manifest
     saved = f"{manifest.store}/training/ranges/{storage.digest(manifest.shards)}.parquet"
-    if storage.exists(saved):
+    if schema.rows_in(saved) is not None:
         return np.stack([column.to_numpy() for column in schema.read_table(saved).columns], axis=1)
     found = (_find_images(files.whole(shard), location) for shard, location in enumerate(manifest.locations))
     ranges = np.fromiter(chain.from_iterable(found), (np.int64, 2))

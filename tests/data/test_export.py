@@ -26,6 +26,7 @@ def with_label_map(result, labels):
     columns = {name: [row[name] for row in result.rows] for name in ("source", "key")}
     table = pa.table({**columns, "label": pa.array(labels, pa.int64()), "identity": [f"../{n}" for n in labels]})
     schema.write_table(result.run.label_map, table.take(np.arange(len(table))[::-1]))
+    schema.write_json(result.run.summary, {})
     return result.run
 
 

@@ -96,7 +96,7 @@ def test_a_changed_file_is_noticed_and_only_its_part_is_read(folder, tmp_path, p
 
 def test_a_copy_elsewhere_gives_the_same_manifest(folder, tmp_path, read):
     runs = [read(source).run for source in (folder, shutil.copytree(folder, tmp_path / "copy" / "faces"))]
-    assert len({(run.folder("ingest") / "manifest.json").read_bytes() for run in runs}) == 1
+    assert len({(run.path("ingest") / "manifest.json").read_bytes() for run in runs}) == 1
 
 
 def test_lost_shards_are_rebuilt_unless_the_source_has_changed(folder, read):

@@ -3,7 +3,6 @@ import csv
 import io
 import json
 import re
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -16,8 +15,6 @@ from curation.data import sharding
 from curation.data.shards import Manifest
 from curation.review.diff import diff
 from curation.review.report import document, pictures
-from curation.runs.results import Results
-from curation.stages import report
 
 
 def embedded(page, name):
@@ -122,9 +119,10 @@ def test_real_faces_are_shown_unless_turned_off(shared, lfw, tmp_path):
     results = api.clean(frame, tmp_path, model=shared / "models" / "mobilefacenet.onnx")
     assert results.report.read_text().count("data:image/webp") == 11
 
-    settings = results.run.config
-    report.run(without := replace(results.run, config=replace(settings, report=replace(settings.report, images=False))))
-    assert "data:image" not in Results(without).report.read_text()
+    without = api.clean(
+        frame, tmp_path, model=shared / "models" / "mobilefacenet.onnx", settings={"report.images": False}
+    )
+    assert "data:image" not in without.report.read_text()
 
 
 @pytest.mark.parametrize("rows", [1, 3, 20])

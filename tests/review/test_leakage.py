@@ -38,7 +38,7 @@ def test_removal_takes_out_those_people_alone_and_keeps_earlier_overrides(plante
     leakage.remove(results.run, found, file)
     assert file.read_text() == once
     assert "# mine" in once
-    assert "drop,3/42,,,,blurred" in once
+    assert "drop;3/42;;blurred" in once
     assert "'=1+1" in once
     left = clean_planted(once).label_map.drop_nulls("label").select(who).collect()["key"]
     assert set(left) >= {str(number) for number in range(40)} - set(people)

@@ -31,8 +31,8 @@ def train(tmp_path, write_shards, patterns):
     def train(settings, name="run", labels=None, **runtime):
         run = Run(Config(runtime=RuntimeSettings(**{"device": "cpu", **runtime})), tmp_path / name)
         labels = patterns[1] * 10 if labels is None else labels
-        fit(run, settings, write_shards(run.store, patterns[0]), labels, run.folder("model"), "label_map.parquet")
-        return run.folder("model")
+        fit(run, settings, write_shards(run.store, patterns[0]), labels, run.path("model"), "label_map.parquet")
+        return run.path("model")
 
     return train
 

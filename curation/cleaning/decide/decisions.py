@@ -65,9 +65,7 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     if overrides:
         ruling = apply_overrides(overrides, given, node, placement["similarity"], anchor, people.person)
         node, people = ruling.node, agglomerate(graph, logit(threshold), ruling.constraints, ruling.nodes)
-        removed = np.isin(given, ruling.removed)
-        removed |= np.isin(lookup(people.person, node), people.person[anchor[ruling.removed]])
-        removed = np.isin(evidence.original, evidence.original[removed])
+        removed = _removed(evidence, overrides, node, anchor, people)
         node[removed] = -1
         before, action = action, _actions(evidence, node, anchor, people)
         ruled = action != before
@@ -89,6 +87,20 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
         threshold=threshold,
         needed=needed,
     )
+
+
+def _removed(
+    evidence: Evidence, overrides: Sequence[Override], node: np.ndarray, anchor: np.ndarray, people: People
+) -> np.ndarray:
+    """All of a removed label, every image that probably shows a removed person, dropped or not, and their copies."""
+    named = [override.subjects[0] for override in overrides if override.removes]
+    labels, images = ([number for kind, number in named if kind == wanted] for wanted in ("label", "key"))
+    likely = np.where(evidence.placement["probability"] > 0.5, evidence.placement["subcenter"], -1)
+    shown = lookup(people.person, np.where(node >= 0, node, likely))
+    removed = (shown >= 0) & np.isin(shown, np.r_[people.person[anchor[labels]], shown[images]])
+    removed |= np.isin(evidence.given, labels)
+    removed[images] = True
+    return np.isin(evidence.original, evidence.original[removed])
 
 
 def _needed_confidence(evidence: Evidence, settings: MergeSettings) -> float:

@@ -1,95 +1,104 @@
-"""The overrides file: a CSV of verdicts, with its names resolved to images and labels."""
+"""The overrides file as text: reading its lines, and adding to it."""
 
 import csv
+import difflib
 import io
-from collections import defaultdict
-from collections.abc import Iterator
-
-import numpy as np
-import polars as pl
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from curation import storage
-from curation.cleaning.decide.verdicts import VERDICTS, Override
+from curation.cleaning.decide.verdicts import VERDICTS
+from curation.data.text_tables import TextTable, read_table
 from curation.errors import CurationError
 
 COLUMNS = ("verdict", "a", "b", "source_a", "source_b")
+HEADER = "verdict,a,b\n"
 MAX_BYTES = 16 << 20
-UNREAD = -1  # the number of an image that ingest rejected, or of a label that has no other
 
 
-def read_overrides(path: str, images: pl.DataFrame, given: np.ndarray, rejects: pl.DataFrame) -> list[Override]:
-    """`images` and `rejects` have `source`, `key` and `label`; `given` numbers the labels of `images`."""
-    rows = [(line, row) for line, row in read_rows(path) if not row["verdict"].startswith("#")]
-    wanted = [text for _, row in rows for side in "ab" for text in _spellings(row[side])]
-    known: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for kind, numbers in (("key", np.arange(len(images))), ("label", given)):
-        for table in (rejects.with_columns(number=UNREAD), images.with_columns(number=numbers)):
-            named = table.filter(pl.col(kind).is_in(wanted)).select("source", kind, "number").unique()
-            for source, name, number in named.iter_rows():
-                known[kind, name][source] = number
+@dataclass(frozen=True)
+class Line:
+    number: int
+    cells: dict[str, str]  # by column, with all of COLUMNS. A comment comes whole, as a verdict that starts with #
+    is_title: bool = False  # above the header and unlike a verdict; if it names something after all, it is an error
 
-    overrides = []
-    for line, row in rows:
-        verdict = "_".join(row["verdict"].lower().replace("-", " ").split())
-        try:
-            if verdict not in VERDICTS:
-                raise ValueError(f"unknown verdict {row['verdict']!r}: use one of {', '.join(VERDICTS)}")
-            if len(VERDICTS[verdict]) == 1 and row["b"].strip():
-                raise ValueError(f"`{verdict}` takes one {VERDICTS[verdict][0]}, but column b has {row['b']!r}")
-            sides = zip(VERDICTS[verdict], "ab", strict=False)
-            subjects = [_resolve(known, kind, side, row) for kind, side in sides]
-            if UNREAD in subjects and verdict not in ("drop", "remove"):
-                raise ValueError(f"`{verdict}` names something that could not be read")
-        except ValueError as error:
-            raise CurationError(f"{path}, line {line}: {error}.") from error
-        if UNREAD not in subjects:
-            overrides.append(Override(verdict, subjects[0], (*subjects, -1)[1], path, line))
-    return overrides
+    @property
+    def verdict(self) -> str:
+        return _plain(self.cells["verdict"])
+
+    @property
+    def is_verdict(self) -> bool:
+        return not self.is_title and not self.verdict.startswith("#")
 
 
-def _spellings(cell: str) -> tuple[str, ...]:
+def _plain(cell: str) -> str:
+    return "_".join(cell.lower().replace("-", " ").split())
+
+
+def spellings(cell: str) -> tuple[str, ...]:
     """What a cell may mean, the literal text first. A leading apostrophe is how spreadsheets are told to keep text."""
-    return cell, cell.strip(), cell.strip().removeprefix("'")
+    return cell, cell.removeprefix(" "), cell.strip(), cell.strip().removeprefix("'")
 
 
-def _resolve(known: dict[tuple[str, str], dict[str, int]], kind: str, side: str, row: dict[str, str]) -> int:
-    name, source = row[side], row[f"source_{side}"]
-    places = next((known[kind, text] for text in _spellings(name) if (kind, text) in known), None)
-    if not places:
-        raise ValueError(f"there is no {kind} {name!r}" if name.strip() else f"column {side} needs a {kind}")
-    for text in places if len(places) == 1 and not source.strip() else _spellings(source):
-        if text in places:
-            return places[text]
-    raise ValueError(f"{kind} {name!r} is in {', '.join(sorted(places))}: source_{side} must name one of these")
+def _looks_like_a_verdict(cells: list[str]) -> bool:
+    filled = [_plain(cell) for cell in cells if cell.strip()]
+    return len(filled) > 1 and any(difflib.get_close_matches(cell, VERDICTS, 1, 0.8) for cell in filled)
 
 
-def read_rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line number and the cells of each verdict. Empty rows, and titles above the header, are skipped.
+def _table(path: Path) -> TextTable:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise CurationError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for overrides.")
+    table = read_table(
+        path,
+        is_data=_looks_like_a_verdict,
+        is_header=lambda cells: {"verdict", "a"} <= set(map(_plain, cells)),
+        separators=",;\t|",
+    )
+    if not table.header and any(table.rows()):
+        raise CurationError(f"{path} needs the header {HEADER.strip()}.")
+    return table
 
-    A comment comes whole, as a verdict that starts with #.
-    """
-    try:
-        with storage.open_read(path) as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise CurationError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for overrides.")
-        text = content.decode("utf-8-sig")
-        for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-            headers = (["_".join(cell.lower().split()) for cell in cells] for cells in reader)
-            if header := next((names for names in headers if {"verdict", "a"} <= set(names)), None):
-                break
-        else:
-            if text.strip():
-                raise CurationError(f"{path} needs the header verdict,a,b.")
-            return
-        for cells in reader:
-            row = dict.fromkeys(COLUMNS, "")
-            if cells and cells[0].lstrip().startswith("#"):
-                yield reader.line_num, row | {"verdict": delimiter.join(cells).strip(delimiter + " ")}
-            elif "".join(cells).strip():
-                if "".join(cells[len(header) :]).strip():
-                    raise CurationError(f"{path}, line {reader.line_num}: it has more cells than the header.")
-                yield reader.line_num, row | dict(zip(header, cells, strict=False))
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise CurationError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from error
+
+def read_lines(path: str | Path) -> list[Line]:
+    """All but the header and empty rows."""
+    table, lines = _table(Path(path).expanduser()), []
+    header = list(map(_plain, table.header.cells)) if table.header else []
+    if twice := [name for name in COLUMNS if header.count(name) > 1]:
+        raise CurationError(f"{path} has two columns named {twice[0]}.")
+    for row in (*table.titles, *table.all_rows()):
+        blank, is_title = dict.fromkeys(COLUMNS, ""), row.line <= len(table.titles)
+        if row.is_comment:
+            lines.append(Line(row.line, blank | {"verdict": table.separator.join(row.values)}))
+        elif len(row.values) > len(header) and not is_title:
+            raise table.error(row.line, "it has more cells than the header.")
+        elif row.values:
+            lines.append(Line(row.line, blank | dict(zip(header, row.cells, strict=False)), is_title))
+    return lines
+
+
+def append(path: Path, rows: Sequence[dict[str, str]]) -> None:
+    """Add the verdicts that the file lacks, in its own style, and change nothing else."""
+    if not path.exists():
+        path.touch()
+    table, text = _table(path), path.read_bytes().decode()
+    present = {
+        (line.verdict, name, line.cells["source_a"].strip())
+        for line in read_lines(path)
+        for name in spellings(line.cells["a"])
+    }
+    rows = [row for row in rows if (row["verdict"], row["a"], row.get("source_a", "")) not in present]
+    lines, end = io.StringIO(text, newline="").readlines(), "\r\n" if "\r\n" in text else "\n"
+    if lines and lines[-1][-1] not in "\r\n":
+        lines[-1] += end
+    if not table.header:
+        lines.append(HEADER.replace("\n", end))
+    separator, at = (table.separator, table.header.line - 1) if table.header else (",", -1)
+    header = list(map(_plain, table.header.cells if table.header else HEADER.split(",")))
+    if more := [name for name in COLUMNS if name not in header and any(row.get(name) for row in rows)]:
+        lines[at] = separator.join([lines[at].rstrip("\r\n"), *more]) + end
+    writer = csv.writer(added := io.StringIO(), delimiter=separator, lineterminator=end)
+    for row in rows:  # the apostrophe keeps a spreadsheet from taking a name for a formula
+        writer.writerow(re.sub(r"^(?=[=+\-@\t\r])", "'", row.get(name, "")) for name in header + more)
+    storage.rewrite(path, ("".join(lines) + added.getvalue()).encode())

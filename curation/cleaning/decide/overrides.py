@@ -17,7 +17,6 @@ class Ruling:
     nodes: int
     constraints: Constraints
     named: list[int]  # the images that a verdict names
-    removed: list[int]  # labels
 
 
 def apply_overrides(
@@ -35,7 +34,8 @@ def apply_overrides(
     """
     fates = _fates(overrides, given)
     same, different = _relations(overrides, given)
-    subjects = {subject for override in overrides for subject in override.subjects} | set(same)
+    subjects = {subject for override in overrides if not override.removes for subject in override.subjects}
+    subjects |= set(same)
     images = sorted((number for kind, number in subjects if kind == "key"), key=lambda image: -similarity[image])
     labels = [number for kind, number in subjects if kind == "label"]
 
@@ -61,14 +61,15 @@ def apply_overrides(
         elif old >= 0 or ("key", image) in same:
             node[image] = own
     constraints = Constraints(*(np.array(pairs, int).reshape(-1, 2) for pairs in (must, cannot)))
-    removed = [override.a for override in overrides if override.verdict == "remove"]
-    return Ruling(node, len(person) + len(images), constraints, images, removed)
+    return Ruling(node, len(person) + len(images), constraints, images)
 
 
 def _fates(overrides: Sequence[Override], given: np.ndarray) -> dict[int, Override]:
     """The one verdict that places each image: keep, drop or relabel."""
     fates: dict[int, Override] = {}
-    removed = {override.a: override for override in overrides if override.verdict == "remove"}
+    removed = {
+        override.a: override for override in overrides if override.removes and override.subjects[0][0] == "label"
+    }
     for override in overrides:
         if override.verdict in ("keep", "drop", "relabel"):
             first = fates.setdefault(override.a, override)
@@ -83,7 +84,7 @@ def _fates(overrides: Sequence[Override], given: np.ndarray) -> dict[int, Overri
     return fates
 
 
-def _relations(overrides: Sequence[Override], given: np.ndarray) -> tuple[nx.Graph, list[list[Subject]]]:
+def _relations(overrides: Sequence[Override], given: np.ndarray) -> tuple[nx.Graph, list[tuple[Subject, ...]]]:
     """What is one person, as a graph, and the pairs that are two. No path of the first may link the second."""
     same = nx.Graph()
     for override in overrides:

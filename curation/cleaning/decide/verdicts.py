@@ -13,8 +13,10 @@ VERDICTS = {
     "keep": ("key",),
     "drop": ("key",),
     "relabel": ("key", "label"),
-    "remove": ("label",),
+    "remove": ("person",),  # a label, or a new name, which stands for one of its images
+    "remove_person": ("key",),
 }
+REMOVALS = ("remove", "remove_person")
 
 Subject = tuple[str, int]  # ("key", image) or ("label", label)
 
@@ -22,14 +24,22 @@ Subject = tuple[str, int]  # ("key", image) or ("label", label)
 @dataclass(frozen=True)
 class Override:
     verdict: str
-    a: int  # an image or a label, by its number
-    b: int = -1
+    subjects: tuple[Subject, ...]
     file: str = "The overrides"
     line: int = 0
+    name: str = ""  # of the first subject, as written
 
     @property
-    def subjects(self) -> list[Subject]:
-        return list(zip(VERDICTS[self.verdict], (self.a, self.b), strict=False))
+    def a(self) -> int:
+        return self.subjects[0][1]
+
+    @property
+    def b(self) -> int:
+        return self.subjects[1][1] if len(self.subjects) > 1 else -1
+
+    @property
+    def removes(self) -> bool:
+        return self.verdict in REMOVALS
 
     def contradicts(self, others: list["Override"]) -> CurationError:
         lines = ", ".join(f"line {other.line} ({other.verdict})" for other in others)

@@ -30,6 +30,7 @@ class Outcome:
     rejects: pl.DataFrame  # source, key, label, reason
     evidence: Evidence
     decisions: Decisions
+    retired: frozenset[str] = frozenset()  # the names of removed people, which pass to nobody else
 
     @cached_property
     def removed(self) -> np.ndarray:
@@ -57,7 +58,7 @@ class Outcome:
         names = self.images["label"].gather(self.namesake)
         main = self.decisions.main[self.evidence.given[self.namesake]] == np.arange(len(names))
         table = pl.DataFrame({"name": names, "main": main}).with_row_index().sort(~pl.col("main"), "index")
-        taken, last, unique = set(self.images["label"].unique()), dict[str, int](), names.to_list()
+        taken, last, unique = {*self.images["label"].unique(), *self.retired}, dict[str, int](), names.to_list()
         for name, index in table.filter(~pl.col("name").is_first_distinct()).select("name", "index").iter_rows():
             while unique[index] in taken:
                 last[name] = last.get(name, 1) + 1

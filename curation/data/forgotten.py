@@ -1,0 +1,98 @@
+"""Images that are never to be stored again, known only by hashes of their content and of their names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from curation import schema, storage
+from curation.data.records import Cause
+from curation.data.shards import content_column, content_digests
+from curation.errors import CurationError
+
+FILE = "forgotten.txt"
+TITLE = "# Hashes of the images that `curation forget` took out. Keep this file."
+
+
+def name_hash(kind: str, source: str, name: str) -> str:
+    """`kind` is "key" or "label"."""
+    return xxhash.xxh3_64_hexdigest(f"{kind}\0{source}\0{name}".encode())
+
+
+def placeholder_key(source: str, key: str) -> str:
+    """What stands for a forgotten image's key among the rejects."""
+    return f"forgotten-{name_hash('key', source, key)}"
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    hashes: frozenset[str] = frozenset()
+
+    @classmethod
+    def load(cls, *locations: storage.Location) -> "Forgotten":
+        hashes: set[str] = set()
+        for location in filter(storage.exists, locations):
+            with storage.open_read(location) as file:
+                lines = file.read().decode("utf-8-sig", "replace").splitlines()
+            for number, line in enumerate(map(str.strip, lines), 1):
+                if len(line) == 16 and not line.lower().strip("0123456789abcdef"):
+                    hashes.add(line.lower())
+                elif line and not line.startswith("#"):
+                    raise CurationError(f"{location}, line {number}: {line[:40]!r} is not a hash that `forget` wrote.")
+        return cls(frozenset(hashes))
+
+    def save(self, location: storage.Location) -> None:
+        storage.write_text(location, "\n".join([TITLE, *sorted(self.hashes), ""]))
+
+    def has_name(self, kind: str, sources: Iterable[str], name: str) -> bool:
+        return any(name_hash(kind, source, name) in self.hashes for source in sources)
+
+    def rows(self, table: pa.Table, numbers: bool = False) -> np.ndarray:
+        """Which rows of a shard, or of rejects, are forgotten.
+
+        A key or label that is a number may since have passed to someone else, so it counts only with `numbers`.
+        """
+        found = np.zeros(len(table), bool)
+        if self.hashes and content_column(table.column_names):
+            found |= np.asarray(pc.is_in(content_digests(table), pa.array(self.hashes)))
+        for kind in ("key", "label") if self.hashes else ():
+            names = zip(table["source"].to_pylist(), table[kind].to_pylist(), strict=True)
+            named = (bool(n) and (numbers or not n.isdigit()) and self.has_name(kind, [s], n) for s, n in names)
+            found |= np.fromiter(named, bool, len(table))
+        return found
+
+    def screen(self, accepted: pa.Table, rejects: pa.Table) -> tuple[pa.Table, pa.Table]:
+        """Both without the forgotten rows, each of which is accounted for by a reject that names nobody."""
+        if not self.hashes:
+            return accepted, rejects
+        tables, nameless = [], []
+        for table in (accepted, rejects):
+            tables.append(table.filter(~(gone := self.rows(table))))
+            nameless += [
+                {"source": row["source"], "key": placeholder_key(**row), "reason": Cause.FORGOTTEN.value}
+                | {"detail": "`curation forget` took it out"}
+                for row in table.select(["source", "key"]).filter(gone).to_pylist()
+            ]
+        return tables[0], pa.concat_tables([tables[1], pa.Table.from_pylist(nameless, schema.REJECTS)])
+
+
+def purge(store: str, wanted: Forgotten) -> None:
+    """Delete every shard that holds one of these, whichever run wrote it. The store lists those that it is rid of."""
+    done = Forgotten.load(f"{store}/{FILE}")
+    if not (new := Forgotten(wanted.hashes - done.hashes)).hashes:
+        return
+    for location in (*storage.files_under(f"{store}/ingest"), *storage.files_under(f"{store}/embeddings")):
+        if location.endswith((".parquet", ".partial")) and _may_hold(location, new):
+            storage.remove(location)
+    Forgotten(done.hashes | new.hashes).save(f"{store}/{FILE}")
+
+
+def _may_hold(shard: str, forgotten: Forgotten) -> bool:
+    if schema.rows_in(shard) is None:
+        return True
+    content = content_column(schema.column_names(shard))
+    table = schema.read_table(shard, ["source", "key", "label", *filter(None, [content])])
+    return bool(forgotten.rows(table, numbers=True).any())

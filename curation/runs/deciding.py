@@ -1,0 +1,41 @@
+"""A run's evidence and verdicts together: what `merge` writes out, and `forget` asks who a person is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from curation import schema
+from curation.cleaning import evidence_file
+from curation.cleaning.decide.decisions import decide
+from curation.cleaning.decide.verdicts import Override
+from curation.cleaning.evidence import Evidence
+from curation.cleaning.tables.outcome import Outcome
+from curation.data.shards import Manifest
+from curation.runs import ties, verdicts
+from curation.runs.run import Run
+
+IMAGES = "images.parquet"  # beside the evidence
+
+
+@dataclass(frozen=True)
+class Case:
+    run: Run
+    images: pl.DataFrame
+    rejects: pl.DataFrame
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, run: Run) -> "Case":
+        files = run.path("evolve") / IMAGES, run.path("ingest") / "rejects.parquet"
+        images, rejects = (pl.DataFrame(schema.read_table(file)) for file in files)
+        return cls(run, images, rejects, evidence_file.load(run.path("evolve")))
+
+    def overrides(self, embeddings: Callable[[], Manifest]) -> list[Override]:
+        rows = ties.Rows(self.images, self.rejects, embeddings)
+        return verdicts.resolve(self.run, rows, self.evidence.given, lambda some: self.outcome(some).label_map())
+
+    def outcome(self, overrides: Sequence[Override]) -> Outcome:
+        decisions = decide(self.evidence, self.run.config.merge, overrides)
+        retired = frozenset(override.name for override in overrides if override.removes)
+        return Outcome(self.images, self.rejects, self.evidence, decisions, retired)

@@ -1,0 +1,60 @@
+"""What the names in a verdict stand for: images, original labels, and the people that cleaning found."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from curation.cleaning.decide.override_file import spellings
+from curation.cleaning.decide.verdicts import Subject
+
+UNREAD = -1  # the number of an image that ingest rejected, or of a label that has no other
+NEW_NAME = re.compile(r"~\d+\s*$")
+
+
+class Unknown(ValueError):
+    """The run has nothing of that name."""
+
+
+class Names:
+    """`images` and `rejects` have `source`, `key` and `label`, and `given` numbers the labels of `images`.
+
+    Only the cells in `wanted` can be looked up. `label_map` is called for if one of them is a new name.
+    """
+
+    def __init__(
+        self,
+        images: pl.DataFrame,
+        given: np.ndarray,
+        rejects: pl.DataFrame,
+        wanted: Iterable[str],
+        label_map: Callable[[], pl.DataFrame],
+    ) -> None:
+        self.label_map = cache(label_map)
+        self.known: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+        texts = [text for cell in wanted for text in spellings(cell)]
+        for kind, numbers in (("key", np.arange(len(images))), ("label", given)):
+            for table in (rejects.with_columns(number=UNREAD), images.with_columns(number=numbers)):
+                named = table.filter(pl.col(kind).is_in(texts)).select("source", kind, "number").unique()
+                for source, name, number in named.iter_rows():
+                    self.known[kind, name][source] = number
+
+    def has(self, cell: str) -> bool:
+        return any((kind, text) in self.known for kind in ("key", "label") for text in spellings(cell))
+
+    def find(self, kind: str, cell: str, source: str = "", side: str = "a") -> Subject:
+        """`kind` is "key", "label" or "person": a label, or else a new name, for its most typical image."""
+        own = "label" if kind == "person" else kind
+        if places := next((self.known[own, text] for text in spellings(cell) if (own, text) in self.known), None):
+            for text in places if len(places) == 1 and not source.strip() else spellings(source):
+                if text in places:
+                    return own, places[text]
+            raise ValueError(f"{own} {cell!r} is in {', '.join(sorted(places))}: source_{side} must name one of these")
+        if kind == "person" and NEW_NAME.search(cell):
+            rows = self.label_map().with_row_index().filter(pl.col("identity").is_in(spellings(cell)))
+            if len(rows):
+                return "key", rows.sort("similarity", "index")["index"][-1]
+        raise Unknown(f"there is no {own} {cell!r}" if cell.strip() else f"column {side} needs a {own}")
