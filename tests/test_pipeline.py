@@ -69,7 +69,7 @@ def test_a_project_runs_every_stage_once_and_then_only_what_changed(demo_faces, 
     assert label_map.filter(reason="unreadable").height == 1
     metrics = json.loads((folder / "outputs" / "metrics.json").read_text())
     assert "self-labelled" in metrics["benchmark"]
-    assert 0.5 <= metrics["accuracy"] <= 1
+    assert metrics["accuracy"] > 0.7 and metrics["tar_at_far_1e-1"] > 0.4  # chance gives 0.5 and 0.1
     assert "original_labels.accuracy" in run(["dvc", "metrics", "show"], folder, home)[0]
     run(["dvc", "plots", "show", "--out", tmp_path / "plots"], folder, home)
     assert "Retraining loss" in (tmp_path / "plots" / "index.html").read_text()

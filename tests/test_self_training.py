@@ -1,5 +1,7 @@
 """Cleaning with no pretrained model."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import curation
 from curation import schema
+from curation.runs.deciding import Case
 from curation.stages import teacher
 from curation.training import self_training
 from curation.training.checkpoint import Checkpoint
@@ -52,5 +55,11 @@ def test_a_teacher_trained_on_few_images_makes_only_sure_changes(demo_faces, tmp
     results = curation.clean(demo_faces / "faces", tmp_path, settings=QUICK | {"teacher.rounds": 1})
     assert "trained on too few images" in results.summary["verdict"].split(". ")[0]
     assert "too few images for that figure" in results.report.read_text()
-    changes = results.label_map.filter(pl.col("action") != "keep", pl.col("reason") != "unreadable").collect()
+    changed = pl.col("action") != "keep", pl.col("reason") != "unreadable"
+    changes = results.label_map.filter(*changed).collect()
     assert (changes["confidence"] > 0.99).all()
+    # Were it trusted, the same evidence would give doubtful changes.
+    case = Case.of(results.run)
+    trusted = replace(case, evidence=replace(case.evidence, fit=None)).outcome([]).label_map().filter(*changed)
+    assert (trusted["confidence"] <= 0.99).any()
+    assert len(changes) < len(trusted)

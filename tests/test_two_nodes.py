@@ -101,3 +101,9 @@ def test_what_the_cluster_lacks_is_refused_before_any_work(runtime, demo_faces, 
     with pytest.raises(CurationError, match="cannot see memory://"):
         curation.clean(demo_faces / "faces", tmp_path, settings=settings)
     assert not [file for file in tmp_path.rglob("*") if file.is_file()]
+
+
+def test_a_mistyped_bucket_is_not_created(bucket, planted, tmp_path):
+    with pytest.raises(CurationError, match="no bucket fases"):
+        curation.clean(planted, tmp_path, settings={"runtime.store": "s3://fases/store"})
+    assert fsspec.filesystem("s3").ls("", refresh=True) == ["faces"]

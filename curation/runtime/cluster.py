@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from unittest.mock import patch
 from curation import storage
 from curation.config import RuntimeSettings
 from curation.errors import CurationError
+from curation.runtime import reaper
 
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_ONLY = {
@@ -93,7 +93,7 @@ def make_private_home(folder: Path) -> None:
 @contextmanager
 def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
     """A Ray that listens on loopback and calls no one. It gets a private home, and its workers the real one."""
-    with tempfile.TemporaryDirectory(prefix="curation-ray-") as home, _environment(LOCAL_ONLY):
+    with reaper.watching() as (home, mark_processes), _environment(LOCAL_ONLY):
         import ray
 
         make_private_home(Path(home))
@@ -104,6 +104,7 @@ def _embedded(runtime: RuntimeSettings) -> Iterator[None]:
             try:
                 with _environment({"HOME": home}):
                     ray.init("local", num_cpus=runtime.cpus, runtime_env=workers, **options)
+                mark_processes()
                 yield
             finally:
                 ray.shutdown()
