@@ -5,9 +5,10 @@
     assert gpu.operations["convolution"] and len(gpu.waits) == 1
 
 Its tensors hold real values and say that they are on `cuda:0`. Like CUDA's, they refuse to be mixed with the host's or
-given to NumPy, and their memory runs out. Autocast does nothing to them, and only the thread that entered may use them.
+given to NumPy, and their memory runs out. Autocast does nothing to them. Threads started in the block may use them.
 """
 
+import threading
 import traceback
 import weakref
 from collections import Counter
@@ -42,9 +43,9 @@ class Gpu:
     _pinned: weakref.WeakSet = field(default_factory=weakref.WeakSet)
 
     def wait(self, why):
-        frames = [frame for frame in traceback.extract_stack() if "torch" not in frame.filename.split("/")[-4:-1]]
-        frame = next(frame for frame in reversed(frames) if frame.filename != __file__)
-        self.waits.append(f"{why} at {frame.filename}:{frame.lineno}")
+        for frame, line in traceback.walk_stack(None):
+            if (module := frame.f_globals["__name__"]) != __name__ and not module.startswith("torch"):
+                return self.waits.append(f"{why} at {module}:{line}")
 
     def hold(self, values):
         if (memory := values.untyped_storage()) not in self._held:
@@ -102,7 +103,7 @@ class GpuTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
-        raise RuntimeError(f"{function} got a tensor of the simulated GPU outside its block or thread")
+        raise RuntimeError(f"{function} got a tensor of the simulated GPU outside its block")
 
 
 def _on_gpu(value):
@@ -231,6 +232,8 @@ def simulated_gpu(capacity_bytes=1 << 34):
         "get_arch_list": lambda: ["sm_75", "sm_90"],
         "is_bf16_supported": lambda including_emulation=True: True,
         "mem_get_info": lambda device=None: (gpu.capacity_bytes - gpu.used_bytes, gpu.capacity_bytes),
+        "memory_reserved": lambda device=None: gpu.used_bytes,
+        "memory_allocated": lambda device=None: gpu.used_bytes,
         "empty_cache": lambda: gpu.operations.update(["empty_cache"]),
         "synchronize": lambda device=None: gpu.wait("synchronize"),
         "Stream": lambda device=None: Mock(["wait_stream"]),
@@ -240,13 +243,18 @@ def simulated_gpu(capacity_bytes=1 << 34):
         "set_rng_state": lambda state, device: None,
         "manual_seed_all": lambda seed: None,
     }
-    run_backward = torch.autograd._engine_run_backward
+    run_backward, run_thread = torch.autograd._engine_run_backward, threading.Thread.run
 
     def backward(*args, **kwargs):
         with _Calls(gpu):  # a mode is off inside the calls that it handles, and `backward` is one
             return run_backward(*args, **kwargs)
 
+    def run(thread):
+        with _Calls(gpu), _Operations(gpu):
+            run_thread(thread)
+
     with ExitStack() as stack:
+        stack.enter_context(patch.object(threading.Thread, "run", run))
         stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
         stack.enter_context(_Calls(gpu))

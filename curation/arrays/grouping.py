@@ -32,6 +32,12 @@ def ranks(group: np.ndarray) -> np.ndarray:
     return position - np.maximum.accumulate(np.where(np.diff(group, prepend=-1) != 0, position, 0))
 
 
+def firsts(table: np.ndarray) -> np.ndarray:
+    """Whether each entry of a narrow table is the first of its value in its row."""
+    columns = np.ascontiguousarray(table.T)
+    return np.stack([(columns[:number] != column).all(0) for number, column in enumerate(columns)], 1)
+
+
 def best_of(group: np.ndarray, score: np.ndarray, groups: int) -> np.ndarray:
     """The index of each group's highest score, the first of equals; -1 for a group with no item."""
     highest = np.full(groups, -np.inf)

@@ -2,20 +2,25 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import starmap
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from curation.arrays import IN_MEMORY_BYTES
 from curation.arrays.grouping import ranks
+from curation.arrays.threads import side_by_side
 
-BLOCK_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27}  # handled at a time; on a CPU, few enough to stay in the cache
+CPU_BLOCK_VALUES = 1 << 21  # handled at a time: few enough to stay in the cache
+GPU_BYTES_PER_VALUE = 256  # of a GPU's whole memory, for each value of a block
 GPU_SHARE = 0.4  # of a GPU's free memory, the most that one matrix may take
 PIECE_ROWS = 256  # a larger group is compared in pieces, so that the work is linear
 
 Matrix = np.ndarray | torch.Tensor  # of any float type. An array may be mapped from disk
+Filled = TypeVar("Filled", bound=Matrix)
 
 
 def allocate(rows: int, dimension: int, scratch: Path | None) -> np.ndarray:
@@ -28,20 +33,50 @@ def allocate(rows: int, dimension: int, scratch: Path | None) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float16, "w+", shape=(rows, dimension)))
 
 
-def resident(matrix: np.ndarray, device: torch.device) -> Matrix:
+def room(device: torch.device) -> int:
+    """The bytes that one more matrix may take on a GPU. A CPU has no room of its own."""
+    if device.type != "cuda":
+        return 0
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(GPU_SHARE * (torch.cuda.mem_get_info(device)[0] + kept))
+
+
+def allocate_on(device: torch.device, rows: int, dimension: int, scratch: Path | None) -> Matrix:
+    """A float16 matrix on a GPU if it fits there, and otherwise as from `allocate`."""
+    if 2 * rows * dimension < room(device):
+        return torch.empty(rows, dimension, dtype=torch.float16, device=device)
+    return allocate(rows, dimension, scratch)
+
+
+def resident(matrix: Matrix, device: torch.device) -> Matrix:
     """The matrix on a GPU if it fits there. Otherwise it stays, and its rows are sent as they are needed."""
-    if device.type == "cuda" and matrix.nbytes <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return torch.from_numpy(matrix).to(device)
-    return matrix
+    return torch.as_tensor(matrix).to(device) if matrix.nbytes < room(device) else matrix
 
 
 def device_of(matrix: Matrix) -> torch.device:
     return matrix.device if isinstance(matrix, torch.Tensor) else torch.device("cpu")
 
 
+def block_rows(width: int, device: torch.device | None = None) -> int:
+    """How many rows to handle at a time."""
+    on_gpu = device and device.type == "cuda"
+    return max(1, (torch.cuda.mem_get_info(device)[1] // GPU_BYTES_PER_VALUE if on_gpu else CPU_BLOCK_VALUES) // width)
+
+
 def blocks(rows: int, width: int, device: torch.device | None = None) -> Iterator[slice]:
-    step = max(1, BLOCK_VALUES["cuda" if device and device.type == "cuda" else "cpu"] // width)
+    step = block_rows(width, device)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def fill(result: Filled, compute: Callable[[slice], torch.Tensor], width: int, device: torch.device | None) -> Filled:
+    """Set `result` to what `compute` gives for each block of its rows. A row takes `width` values to compute."""
+    target, parts = torch.as_tensor(result), [(block,) for block in blocks(len(result), width, device)]
+
+    def put(block: slice) -> None:
+        target[block] = compute(block).to(target.dtype)
+
+    list(side_by_side(put, parts, device) if len(parts) > 1 else starmap(put, parts))
+    return result
 
 
 def take(matrix: Matrix, rows: np.ndarray, device: torch.device | None = None) -> torch.Tensor:
@@ -59,12 +94,22 @@ def lengths(matrix: Matrix) -> np.ndarray:
     return torch.as_tensor(matrix).norm(dim=1).cpu().numpy()
 
 
-def dots(left: Matrix, a: np.ndarray, right: Matrix, b: np.ndarray) -> np.ndarray:
-    """left[a[i]] · right[b[i]] for each i, computed where `right` is."""
-    result, device = np.empty(len(a), np.float32), device_of(right)
-    for block in blocks(len(a), 8 * left.shape[1], device):
-        result[block] = take(left, a[block], device).mul_(take(right, b[block])).sum(1).cpu().numpy()
-    return result
+def dots(left: Matrix, a: np.ndarray, right: Matrix, b: np.ndarray, device: torch.device | None = None) -> np.ndarray:
+    """left[a[i]] · right[b[i]] for each i, computed on `device`, or else where `right` is."""
+    device = device or device_of(right)
+
+    def products(block: slice) -> torch.Tensor:
+        return take(left, a[block], device).mul_(take(right, b[block], device)).sum(1)
+
+    return fill(np.empty(len(a), np.float32), products, 8 * left.shape[1], device)
+
+
+def largest(scores: torch.Tensor, k: int) -> torch.Tensor:
+    """The k highest of each row, in any order. On a CPU the rows are overwritten, as NumPy is much faster at this."""
+    if scores.is_cuda:
+        return scores.topk(k, sorted=False).values
+    scores.numpy().partition(-k)
+    return scores[:, -k:]
 
 
 def group_sums(
@@ -81,24 +126,19 @@ def group_sums(
     return sums
 
 
-def grams(
-    matrix: Matrix, group: np.ndarray, device: torch.device | None = None
-) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-    """The cosines within each group of unit vectors, in batches: rows (B x M) and cosines (B x M x M).
+def batches_of_groups(group: np.ndarray, dimension: int, device: torch.device | None = None) -> Iterator[np.ndarray]:
+    """The rows of groups of like size, as B x M with -1 for padding.
 
-    Padding has row -1 and cosine 0. A large group is cut into even runs of rows, and a group of one is skipped.
+    A large group is cut into even runs of rows, and a group of one is skipped.
     """
     rows = np.flatnonzero(group >= 0)
     rows = rows[np.argsort(group[rows], kind="stable")]
     size = np.bincount(group[rows])[group[rows]]
-    starts = np.flatnonzero(ranks(group[rows]) % np.ceil(size / np.ceil(size / PIECE_ROWS)) == 0)
+    starts = np.flatnonzero(ranks(group[rows]) % np.ceil(size / np.ceil(size / PIECE_ROWS)).astype(int) == 0)
     sizes = np.diff(starts, append=len(rows))
     widths = np.ceil(2 ** (np.ceil(2 * np.log2(sizes)) / 2)).astype(int)
     for width in np.unique(widths[sizes > 1]):
         pieces = np.flatnonzero(widths == width)
-        for block in blocks(len(pieces), width * max(width, matrix.shape[1]), device):
+        for block in blocks(len(pieces), width * max(width, dimension), device):
             real = np.arange(width) < sizes[pieces[block], None]
-            batch = rows[(starts[pieces[block], None] + np.arange(width)) * real]
-            members = take(matrix, batch, device)
-            members *= torch.from_numpy(real).to(members.device)[..., None]
-            yield np.where(real, batch, -1), members @ members.mT
+            yield np.where(real, rows[(starts[pieces[block], None] + np.arange(width)) * real], -1)

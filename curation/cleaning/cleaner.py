@@ -1,13 +1,15 @@
 """Cleaning as functions over arrays."""
 
 from collections.abc import Callable
-from itertools import starmap
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from curation.arrays.search import Search
+from curation.arrays.threads import side_by_side
 from curation.arrays.vectors import allocate, blocks
 from curation.cleaning.constants import MIN_UNSEEN
 from curation.cleaning.decide.decisions import Decisions, decide
@@ -19,7 +21,7 @@ from curation.cleaning.model.shots import Spread
 from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.shards import unit_vectors
 from curation.errors import CurationError
-from curation.models.hardware import choose_device, keep_freed_memory
+from curation.models.hardware import choose_device, keep_freed_memory, release_memory
 
 TrainHead = Callable[[np.ndarray, np.ndarray, EvolveSettings, str], Head | None]  # such as `training.trained.head_for`
 
@@ -44,8 +46,11 @@ def clean(
     if merge and merge.overrides:
         raise CurationError("Overrides name images by their keys, which arrays do not have: clean a table or a file.")
     vectors, norm = allocate(len(labels), embeddings.shape[1], None), np.empty(len(labels), np.float32)
-    for block in blocks(len(labels), embeddings.shape[1]):
+
+    def scale(block: slice) -> None:
         vectors[block], norm[block] = unit_vectors(embeddings[block])
+
+    list(side_by_side(scale, zip(blocks(len(labels), embeddings.shape[1]))))
     if len(bad := np.flatnonzero(~np.isfinite(norm) | (norm == 0))):
         raise CurationError(f"Embedding {bad[0]} is zero or not finite.")
     images = Images(vectors, norm, np.unique(labels, return_inverse=True)[1], unseen=unseen)
@@ -60,17 +65,23 @@ def gather_evidence(
     device: str = "auto",
     scratch: Path | None = None,
     head: Head | None = None,
-    spread: Spread = starmap,
+    spread: Spread | None = None,
+    make_search: Callable[[str, torch.device], Search] = Search,
 ) -> Evidence:
-    """All the costly work. A published method needs its `head`.
+    """All the costly work, which leaves nothing on the device. A published method needs its `head`.
 
-    `scratch` takes temporary files. `spread` runs the work within labels, by default in this process.
+    `scratch` takes temporary files. `spread` runs the work within labels, and `make_search` gives what searches:
+    both, by default, in this process.
     """
     keep_freed_memory()
-    search = Search(settings.search, choose_device(device))
+    search = make_search(settings.search, choose_device(device))
     if settings.method == "esl":
         untested = images.unseen is not None and int(images.unseen.sum()) < MIN_UNSEEN
-        return evolve(prepare(images, search.device, scratch, spread), settings.rounds, search, untested)
-    if head is None:
+        evidence = evolve(prepare(images, search.device, scratch, spread), settings.rounds, search, untested)
+    elif head is None:
         raise ValueError(f"{settings.method} reads a trained head, and none was given")
-    return apply_rules(images.embeddings, images.label, head, settings, search)
+    else:
+        evidence = apply_rules(images.embeddings, images.label, head, settings, search)
+    evidence = replace(evidence, graph=replace(evidence.graph, sums=evidence.graph.sums.cpu()))
+    release_memory(search.device)
+    return evidence

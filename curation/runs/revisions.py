@@ -7,7 +7,7 @@ fingerprint of each stage that `stages/table.py` lists it for.
 READING = 5  # sources to shards
 EMBEDDING = 2  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
-SEARCHING = 1  # embeddings to evidence
+SEARCHING = 2  # embeddings to evidence
 DECIDING = 1  # evidence to the label map
 REPORTING = 1
 SCORING = 1

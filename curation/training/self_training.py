@@ -52,7 +52,7 @@ def agreement(vectors: np.ndarray, given: np.ndarray, unseen: np.ndarray, search
     if not len(rows):
         return 0.0
     rows, labels = rows[:: 1 + len(rows) // MAX_SCORED], np.arange(given.max() + 1)
-    centers = group_sums(vectors, np.where(unseen, -1, given), len(labels))
+    centers = group_sums(vectors, np.where(unseen, -1, given), len(labels), device=search.device)
     return float((search.nearest(vectors, rows, centers, labels, 1)[:, 0] == given[rows]).mean())
 
 

@@ -25,6 +25,26 @@ def test_approximate_search_finds_true_matches(world, targets, recall):
     assert (found == rows[:, None]).any(1).mean() >= recall
 
 
+@pytest.mark.parametrize("k", [1, 3, 40])
+def test_ranking_in_16_bits_finds_the_best_or_their_equals(world, monkeypatch, k):
+    monkeypatch.setattr(search, "HALF_PRECISION_PAIRS", 0)
+    monkeypatch.setattr(search, "choose_precision", lambda device: torch.bfloat16)
+    queries, targets = world.directions(100), world.directions(5001)
+    found = Search("exact", torch.device("cpu")).nearest(queries, np.arange(100), targets, np.arange(5001), k)
+    cosines = queries @ targets.T
+    assert np.take_along_axis(cosines, found, 1) == pytest.approx(-np.sort(-cosines)[:, :k], abs=0.01)
+
+
+@pytest.mark.gpu
+def test_the_faiss_index_on_a_gpu_finds_true_matches(world):
+    if not pytest.importorskip("faiss").get_num_gpus():
+        pytest.skip("faiss was built for the CPU")
+    centers, rows = world.directions(30_000), np.arange(500)
+    queries = centers[rows] + 0.8 * world.directions(500)
+    found = Search("approximate", torch.device("cuda")).nearest(queries, rows, centers, np.arange(30_000), 4)
+    assert (found == rows[:, None]).any(1).mean() >= 0.97
+
+
 @pytest.mark.gpu
 def test_half_precision_search_on_a_gpu_finds_misfiled_images(world, monkeypatch):
     monkeypatch.setattr(search, "HALF_PRECISION_PAIRS", 0)

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from curation.arrays.grouping import best_of, cells, commonest, lookup, records, totals
-from curation.arrays.search import FEW_PROBES, Search
 from curation.arrays.vectors import group_sums
-from curation.cleaning.constants import CANDIDATES
 from curation.cleaning.evolve.agglomerate import EDGE, Graph, are_siblings, cosines
+from curation.cleaning.evolve.candidates import Neighbours
 from curation.cleaning.model.crowding import Cohort
 from curation.cleaning.model.fit import fit_prior
 from curation.cleaning.model.pairs import PairModel
@@ -18,7 +17,7 @@ from curation.cleaning.model.scores import Match, Side, logit, score
 
 
 def build_graph(
-    photos: Photos, member: np.ndarray, weight: np.ndarray, person: np.ndarray, model: Model, search: Search
+    photos: Photos, member: np.ndarray, weight: np.ndarray, person: np.ndarray, model: Model, neighbours: Neighbours
 ) -> Graph:
     """`member` is each photo's sub-center or -1. `person` groups the sub-centers that are thought to be one so far.
 
@@ -26,14 +25,14 @@ def build_graph(
     """
     count = len(person)
     nodes, home = np.arange(count), commonest(member, photos.label, count)
-    sums = group_sums(photos.vectors, member, count, weight, search.device)
+    sums = group_sums(photos.vectors, member, count, weight, neighbours.search.device)
     size = totals(member, count, weight).astype(np.float32)
     quality = (totals(member, count, weight * photos.quality) / size).astype(np.float32)
     side = Side(size, quality, Cohort(sums, person, model.scores.impostor_spread).sigma(sums, nodes, person))
     natives = totals(member, count, weight * (lookup(home, member) == photos.label))
 
     largest = best_of(home, natives, photos.label[-1] + 1)[home]
-    near = np.column_stack([search.nearest(sums, nodes, sums, nodes, 2 * CANDIDATES, FEW_PROBES), largest])
+    near = np.column_stack([neighbours.of(sums, size), largest])
     a, b, _ = cells(np.minimum(nodes[:, None], near).ravel(), np.maximum(nodes[:, None], near).ravel())
     a, b = a[a != b], b[a != b]
     pairs, siblings = PairModel(model.scores, model.labels.tilts, count), home[a] == home[b]

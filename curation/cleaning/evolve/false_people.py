@@ -22,7 +22,7 @@ def false_people(roster: Roster, model: Model, sigma: np.ndarray) -> np.ndarray:
     if not scattered.any():
         return scattered
     guests = np.flatnonzero(lookup(scattered, who, False) & ~roster.homes.at_home)
-    share = genuine_shares(likeness(roster, guests, sigma[guests], model), who[guests], people, model)
+    share, _ = genuine_shares(likeness(roster, guests, sigma[guests], model), who[guests], people, model)
     like_their_hosts = share * totals(who[guests], people) > (1 - HOME_SHARE) * totals(who, people)
     return scattered & (like_their_hosts | _odd(roster, ~scattered & (roster.side.size > 2), model))
 

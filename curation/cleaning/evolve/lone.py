@@ -29,7 +29,8 @@ def nearest_lone(photos: Photos, lone: np.ndarray, sigma: np.ndarray, scores: Sc
     if len(lone) < 2:
         return np.empty(0, NEAREST)
     hits = search.nearest(photos.vectors, lone, photos.vectors, lone, CANDIDATES, FEW_PROBES)
-    cosine = dots(photos.vectors, np.repeat(lone, hits.shape[1]), photos.vectors, hits.ravel()).reshape(hits.shape)
+    cosine = dots(photos.vectors, np.repeat(lone, hits.shape[1]), photos.vectors, hits.ravel(), search.device)
+    cosine = cosine.reshape(hits.shape)
     cosine[(hits == lone[:, None]) | (hits < 0)] = -1
     best = np.arange(len(lone)), cosine.argmax(1)
     other, cosine = np.where(hits[best] >= 0, hits[best], lone), cosine[best]

@@ -34,7 +34,7 @@ def apply_rules(
     """A sub-center here is what one label gives to one of the head's centers, so that an override can part them."""
     images, thresholds = np.arange(len(given)), {}
     center = head.subcenters if head.kind == "esl" else commonest(given, head.subcenters, given.max() + 1)[given]
-    similarity = np.where(center >= 0, dots(vectors, images, head.centers, center), np.nan)
+    similarity = np.where(center >= 0, dots(vectors, images, head.centers, center, search.device), np.nan)
     if head.kind == "esl":
         gone = head.dropped
     else:
@@ -72,7 +72,7 @@ def apply_rules(
         photo=images,
         original=images,
         placement=records(PLACEMENT, member, member >= 0, similarity, ~gone, -1, 0, gone, reason),
-        graph=Graph(group_sums(vectors, member, len(sizes)), side, label, sizes, edges, None),
+        graph=Graph(group_sums(vectors, member, len(sizes), device=search.device), side, label, sizes, edges, None),
         lives=np.concatenate(lives),
         lookalikes=np.empty(0, LOOKALIKE),
         rounds=[Round(1, len(sizes), len(np.unique(centers)), int((~gone).sum()))],

@@ -1,8 +1,11 @@
 """Which person each photo shows, given its face and its label."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from curation.arrays.grouping import best_of, lookup, records
+from curation.arrays.threads import side_by_side
 from curation.cleaning.constants import SAMPLE_PHOTOS, SETTLED_LOG_RATIO
 from curation.cleaning.evidence import PLACEMENT
 from curation.cleaning.evolve.roster import Roster
@@ -14,12 +17,20 @@ def batches(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, 1 + len(rows) // SAMPLE_PHOTOS)
 
 
+def in_batches(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """A value for each of the rows, from a function that takes a batch of them."""
+    return np.concatenate(list(side_by_side(function, zip(batches(rows)))))
+
+
 def in_doubt(roster: Roster, model: Model) -> np.ndarray:
     """The photos that need a search: those without a person, and those that do not clearly match theirs."""
-    doubt = roster.usable.copy()
-    for rows in batches(np.flatnonzero(roster.who >= 0)):
+
+    def unsettled(rows: np.ndarray) -> np.ndarray:
         match = roster.match(rows, roster.who[rows], roster.side.sigma[roster.who[rows]])
-        doubt[rows] = (model.scores.log_ratio(match) < SETTLED_LOG_RATIO) | (match.b.size <= 0.5)
+        return (model.scores.log_ratio(match) < SETTLED_LOG_RATIO) | (match.b.size <= 0.5)
+
+    doubt, placed = roster.usable.copy(), np.flatnonzero(roster.who >= 0)
+    doubt[placed] = in_batches(unsettled, placed)
     return np.flatnonzero(doubt)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curation.arrays.grouping import best_of, cells, commonest, find, lookup, pair_codes, ranks, totals
+from curation.arrays.grouping import best_of, cells, commonest, find, firsts, lookup, pair_codes, ranks, totals
 from curation.arrays.vectors import dots, group_sums, lengths
 from curation.cleaning.constants import CANDIDATES, EPSILON, HOME_SHARE
 from curation.cleaning.evolve.agglomerate import Graph, pooled
@@ -85,8 +85,7 @@ class Roster:
         who = lookup(self.person, subcenters)
         own, counted = who == self.who[rows, None], homes.at_home[rows]
         wanted = lookup(self.side.size, who, 0) - own > 0.5  # there is someone besides the photo and its copies
-        for column in range(1, who.shape[1]):
-            wanted[:, column] &= (who[:, :column] != who[:, column, None]).all(1)
+        wanted &= firsts(who)
         photo, who = np.nonzero(wanted)[0], who[wanted]
 
         match, others_at_home = self.match(rows[photo], who, sigma[photo]), homes.photos[label] - counted

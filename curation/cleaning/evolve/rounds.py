@@ -13,11 +13,11 @@ from curation.arrays.vectors import take, unit
 from curation.cleaning.constants import COHORT, MIN_SEPARATION, SHOT_COSINE, SURE, TAIL_SIGMAS
 from curation.cleaning.evidence import LIFE, LOOKALIKE, PLACEMENT, Evidence, Fit, Round
 from curation.cleaning.evolve.agglomerate import Graph, agglomerate
-from curation.cleaning.evolve.candidates import Candidates
+from curation.cleaning.evolve.candidates import Candidates, Neighbours
 from curation.cleaning.evolve.edges import build_graph
 from curation.cleaning.evolve.false_people import false_people
 from curation.cleaning.evolve.lone import nearest_lone
-from curation.cleaning.evolve.reassign import batches, in_doubt, place
+from curation.cleaning.evolve.reassign import in_batches, in_doubt, place
 from curation.cleaning.evolve.roster import Roster
 from curation.cleaning.evolve.suspects import likeness, place_suspects
 from curation.cleaning.model.crowding import Cohort, tail_steepness
@@ -36,6 +36,7 @@ class Evolution:
     def __init__(self, photos: Photos, search: Search) -> None:
         count = len(photos.label)
         self.photos, self.search, self.candidates = photos, search, Candidates(photos.vectors, search)
+        self.neighbours = Neighbours(search)
         self.round = 0
         self.history: list[Round] = []
         self.model = Model(photos.scores, LabelModel.first_guess())
@@ -110,7 +111,7 @@ class Evolution:
     def merge(self) -> tuple[Graph, Roster]:
         """Join the sub-centers afresh, so that no round is bound by the joins of the one before."""
         weight = (1 / np.bincount(self.picture)[self.picture]).astype(np.float32)
-        graph = build_graph(self.photos, self.member, weight, self.person, self.model, self.search)
+        graph = build_graph(self.photos, self.member, weight, self.person, self.model, self.neighbours)
         self.person = agglomerate(graph).person
         return graph, Roster(self.photos, self.member, self.usable, graph, self.person)
 
@@ -144,8 +145,8 @@ class Evolution:
         self.recognised = (seen.per_photo(seen.ratios(self.model.scores) * seen.set_share) > 1).sum() / max(
             1, len(drawn)
         )
-        for rows in batches(np.flatnonzero(self.usable)):
-            self.placement[rows] = place(roster, rows, *compare(rows), self.model)
+        usable = np.flatnonzero(self.usable)
+        self.placement[usable] = in_batches(lambda rows: place(roster, rows, *compare(rows), self.model), usable)
 
         member = np.where(self.usable & (self.placement["probability"] > 0.5), self.placement["subcenter"], -1)
         largest = best_of(self.person, graph.side.size, len(self.person))[self.person]
@@ -170,6 +171,7 @@ class Evolution:
         number = np.where(alive, np.cumsum(alive) - 1, -1)
         self.member, self.person = lookup(number, self.member), np.unique(self.person[alive], return_inverse=True)[1]
         self.candidates.renumber(number)
+        self.neighbours.renumber(number)
 
     def judge_suspects(self, roster: Roster) -> None:
         rows = np.flatnonzero(~self.usable)

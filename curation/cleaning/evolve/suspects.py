@@ -48,17 +48,21 @@ def faint_groups(alike: Likeness, group: np.ndarray, groups: int) -> np.ndarray:
     return even & (shift > np.maximum(0.5, ODD_SIGMAS / np.sqrt(np.maximum(labels, 1))))
 
 
-def genuine_shares(alike: Likeness, group: np.ndarray, groups: int, model: Model) -> np.ndarray:
-    """The share of each group's photos that show their label's person. A faint group's labels are as good as any."""
-    share = fit_shares(alike.ratio, group, groups)
-    return np.where(faint_groups(alike, group, groups), np.maximum(share, 1 - model.labels.wrong), share)
+def genuine_shares(alike: Likeness, group: np.ndarray, groups: int, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The share of each group's photos that show their label's person, and whether the group is faint.
+
+    A faint group's labels are as good as any.
+    """
+    share, faint = fit_shares(alike.ratio, group, groups), faint_groups(alike, group, groups)
+    return np.where(faint, np.maximum(share, 1 - model.labels.wrong), share), faint
 
 
 def place_suspects(alike: Likeness, suspicion: np.ndarray, model: Model) -> np.ndarray:
     """A PLACEMENT for each suspect, from its SUSPICION."""
     group, groups = suspicion["group"], suspicion["group"].max(initial=0) + 1
-    odds = np.maximum(1 / genuine_shares(alike, group, groups, model)[group] - 1, suspicion["min_odds"])
+    share, faint = genuine_shares(alike, group, groups, model)
+    odds = np.maximum(1 / share[group] - 1, suspicion["min_odds"])
     as_faint = tilt_ratios(alike.sigmas, model.scores.tail_steepness)[:, -1] / 2
-    ratio = np.maximum(alike.ratio, as_faint * faint_groups(alike, group, groups)[group])
+    ratio = np.maximum(alike.ratio, as_faint * faint[group])
     genuine = ratio / (ratio + odds)
     return records(PLACEMENT, alike.subcenter, genuine, alike.cosine, genuine, -1, 0, 1 - genuine, suspicion["reason"])

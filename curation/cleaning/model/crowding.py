@@ -1,11 +1,13 @@
 """How crowded the space is around a face. Where the teacher is poor, as on infants or masks, strangers score high."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import torch
 
-from curation.arrays.vectors import Matrix, blocks, take, unit
+from curation.arrays.threads import side_by_side
+from curation.arrays.vectors import Matrix, block_rows, fill, largest, take, unit
 from curation.cleaning.constants import COHORT, CROWD_SHARE, CROWD_SIGMAS, EPSILON, PRIOR_COUNT, TAIL_SIGMAS
 from curation.cleaning.model.scores import NORMAL
 from curation.models.hardware import choose_precision
@@ -20,7 +22,7 @@ class Cohort:
         rows = everyone[:: 1 + len(everyone) // COHORT]
         self.precision = choose_precision(sums.device) if len(rows) < len(everyone) else torch.float32
         self.centers = unit(take(sums, rows)).to(self.precision)
-        self.person = torch.from_numpy(person[rows]).to(sums.device)
+        self.person = torch.from_numpy(person[rows]).to(sums.device, torch.float32)
         self.usual = impostor_spread
 
     def sigma(self, matrix: Matrix, rows: np.ndarray, person: np.ndarray) -> np.ndarray:
@@ -32,13 +34,18 @@ class Cohort:
         crowd = min(size // 2, max(PRIOR_COUNT, round(CROWD_SHARE * size)))
         if not crowd:
             return np.full(len(rows), self.usual, np.float32)
-        highest, limit = np.empty(len(rows), np.float32), min(math.tanh(CROWD_SIGMAS * self.usual), 1 - EPSILON)
-        for block in blocks(len(rows), 2 * max(size, matrix.shape[1]), device):
+        limit = min(math.tanh(CROWD_SIGMAS * self.usual), 1 - EPSILON)
+
+        def crowd_score(block: slice) -> torch.Tensor:
             cosine = (unit(take(matrix, rows[block], device)).to(self.precision) @ self.centers.T).float()
-            own = torch.from_numpy(person[block]).to(device)
-            own = torch.where(own >= 0, own, self.person[cosine.max(1).indices])
-            cosine.masked_fill_((cosine > limit) | (own[:, None] == self.person), 0)
-            highest[block] = cosine.topk(crowd, sorted=False).values.clamp(min=0).atanh().mean(1).cpu().numpy()
+            own = torch.from_numpy(person[block]).to(self.person)
+            if (person[block] < 0).any():
+                own = torch.where(own >= 0, own, self.person[cosine.argmax(1)])
+            mask = torch.empty_like(cosine)  # on a CPU, boolean masks are several times slower
+            cosine.mul_(torch.le(cosine, limit, out=mask)).mul_(torch.ne(own[:, None], self.person, out=mask))
+            return largest(cosine, crowd).clamp(min=0).atanh().mean(1)
+
+        highest = fill(np.empty(len(rows), np.float32), crowd_score, 2 * (size + matrix.shape[1]), device)
         expected = np.mean([NORMAL.inv_cdf(1 - (rank + 0.5) / size) for rank in range(crowd)], dtype=np.float32)
         trust = size / (size + 2 * PRIOR_COUNT)
         return np.maximum(trust * highest / expected + (1 - trust) * self.usual, self.usual / 2)
@@ -52,9 +59,14 @@ def tail_steepness(faces: torch.Tensor, sigma: np.ndarray, centers: torch.Tensor
     """
     beyond = math.log(NORMAL.pdf(TAIL_SIGMAS) / TAIL_SIGMAS * len(centers) / CROWD_SHARE) / TAIL_SIGMAS
     own, other = (torch.from_numpy(np.sqrt(values)).to(centers) for values in (sigma, center_sigma))
-    above = torch.zeros(len(faces), dtype=torch.int64, device=centers.device)
-    for block in blocks(len(centers), len(faces), centers.device):
-        above += (faces @ centers[block].T > torch.outer(own * (TAIL_SIGMAS + beyond), other[block]).tanh_()).sum(1)
+    step = block_rows(2 * len(faces), centers.device)
+
+    def count_above(some: torch.Tensor, their_sigma: torch.Tensor) -> torch.Tensor:
+        level = torch.outer(own * (TAIL_SIGMAS + beyond), their_sigma).tanh_()
+        return level.lt_(faces @ some.T).sum(1)
+
+    parts = zip(centers.split(step), other.split(step), strict=True)
+    above = reduce(torch.add, side_by_side(count_above, parts, centers.device))
     count = int((above - 1).clamp(min=0).sum())
     fewer = math.log((CROWD_SHARE * len(faces) + 1) / (count + 1))
     return max(1, 1 + fewer / (1 + TAIL_SIGMAS * beyond))

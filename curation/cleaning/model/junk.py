@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from curation.arrays.grouping import cells, lookup, means, totals
-from curation.arrays.vectors import blocks, take
+from curation.arrays.vectors import Matrix, fill, take
 from curation.cleaning.constants import CLEAR_SIGMAS, CLOSER, COHORT, MIN_DETECTION, SCATTERED_SHARE, SHOT_COSINE
 from curation.schema import REASONS, Reason
 
@@ -94,7 +94,7 @@ def suspect(signals: Signals) -> np.ndarray:
     return found
 
 
-def join_versions(embeddings: np.ndarray, row: np.ndarray, picture: np.ndarray, device: torch.device) -> np.ndarray:
+def join_versions(embeddings: Matrix, row: np.ndarray, picture: np.ndarray, device: torch.device) -> np.ndarray:
     """The `picture` of each row, with one number for all versions of a picture that is common in a sample.
 
     Each site resizes a placeholder and saves it again, so its files and its embeddings differ a little.
@@ -110,8 +110,11 @@ def join_versions(embeddings: np.ndarray, row: np.ndarray, picture: np.ndarray, 
         close = close & ~close[common[-1]]
     if not common:
         return picture
-    version = np.empty(len(row), int)
-    for block in blocks(len(row), 2 * embeddings.shape[1], device):
-        cosine, nearest = (take(embeddings, row[block], device) @ vectors[common].T).max(1)
-        version[block] = torch.where(cosine >= min_cosine, nearest, -1).cpu().numpy()
+    examples = take(vectors, np.array(common))
+
+    def version_of(block: slice) -> torch.Tensor:
+        cosine, nearest = (take(embeddings, row[block], device) @ examples.T).max(1)
+        return torch.where(cosine >= min_cosine, nearest, -1)
+
+    version = fill(np.empty(len(row), int), version_of, 2 * embeddings.shape[1], device)
     return np.where(version >= 0, lookup(picture[drawn[common]], version), picture)

@@ -56,18 +56,20 @@ class Photos:
     histograms: Histograms
 
 
-def prepare(images: Images, device: torch.device, scratch: Path | None, spread: shots.Spread) -> Photos:
-    place = space.positions(images.embeddings, device)
+def prepare(images: Images, device: torch.device, scratch: Path | None, spread: shots.Spread | None) -> Photos:
+    embeddings = resident(images.embeddings, device)
+    place = space.positions(embeddings, device)
     row = space.content_order(place, images.label)
     label = (np.cumsum(np.diff(images.label[row], prepend=-1) != 0) - 1).astype(np.int32)
-    signals = _signals(images, place, row, label, device)
+    signals = _signals(images, embeddings, place, row, label, device)
     suspicion = junk.suspect(signals)
     usable = suspicion["group"] < 0
 
     drawn = sample(label, usable)
-    examples, labels = take(images.embeddings, row[drawn], device), len(np.unique(label[drawn]))
-    vectors = space.Whitening.fit(examples, labels, len(row) > SAMPLE_PHOTOS).apply(images.embeddings, row, scratch)
-    within, across = (dots(vectors, a, vectors, b) for a, b in sample_pairs(label, usable))
+    examples, labels = take(embeddings, row[drawn], device), len(np.unique(label[drawn]))
+    vectors = space.Whitening.fit(examples, labels, len(row) > SAMPLE_PHOTOS).apply(embeddings, row, scratch)
+    del embeddings, examples  # from the GPU
+    within, across = (dots(vectors, a, vectors, b, device) for a, b in sample_pairs(label, usable))
     impostor_spread = _impostor_spread(score(across), vectors.shape[1])
     thresholds = shots.Thresholds.fit(within, impostor_spread)
 
@@ -80,7 +82,7 @@ def prepare(images: Images, device: torch.device, scratch: Path | None, spread: 
     mates = sample_pairs(label[leading], usable[leading])[0]
     a, b = mates[:, unseen[mates].any(0)]
     side = Side.of_photos(quality, impostor_spread)
-    scores = fit_pairs(Match(score(dots(vectors, a, vectors, b)), side[a], side[b]), impostor_spread)
+    scores = fit_pairs(Match(score(dots(vectors, a, vectors, b, device)), side[a], side[b]), impostor_spread)
 
     back = np.empty_like(row)
     back[row] = np.arange(len(row))
@@ -101,15 +103,15 @@ def prepare(images: Images, device: torch.device, scratch: Path | None, spread: 
 
 
 def _signals(
-    images: Images, place: np.ndarray, row: np.ndarray, label: np.ndarray, device: torch.device
+    images: Images, embeddings: Matrix, place: np.ndarray, row: np.ndarray, label: np.ndarray, device: torch.device
 ) -> junk.Signals:
     place = place[row]
     if images.digest is not None:  # one file can get slightly different embeddings on different hardware
         first = _first_of(images.digest[row])
         again = np.flatnonzero(place[first] != place)
-        again = again[dots(images.embeddings, row[again], images.embeddings, row[first[again]]) > SHOT_COSINE]
+        again = again[dots(embeddings, row[again], embeddings, row[first[again]], device) > SHOT_COSINE]
         place[again] = place[first[again]]
-    picture = junk.join_versions(images.embeddings, row, np.unique(place, return_inverse=True)[1], device)
+    picture = junk.join_versions(embeddings, row, np.unique(place, return_inverse=True)[1], device)
     quality = _quality(np.log(images.norm[row]), _first_of(picture) == np.arange(len(row)))
     detection = np.full(len(row), np.nan, np.float32) if images.detection is None else images.detection[row]
     return junk.Signals(label, picture, quality, detection)

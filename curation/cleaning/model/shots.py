@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from curation.arrays.clusters import tight_clusters
-from curation.arrays.vectors import group_sums, lengths, unit
+from curation.arrays.grouping import find
+from curation.arrays.threads import side_by_side
+from curation.arrays.vectors import Matrix, block_rows, group_sums, lengths, unit
 from curation.cleaning.constants import CLEAR_SIGMAS, CLOSER, CORE_SIGMAS, SAMPLE_PHOTOS, SHOT_COSINE
 from curation.cleaning.model.scores import score
 
@@ -44,31 +46,42 @@ class Leaders:
 
 
 def collapse(
-    vectors: np.ndarray, label: np.ndarray, usable: np.ndarray, limits: Thresholds, device: torch.device, spread: Spread
+    vectors: Matrix,
+    label: np.ndarray,
+    usable: np.ndarray,
+    limits: Thresholds,
+    device: torch.device,
+    spread: Spread | None,
 ) -> Leaders:
     """Rows are sorted by label. The first rows of `vectors` are overwritten with the mean of each photo's images."""
-    edges, group = [*np.unique(np.searchsorted(label, label[::JOB_IMAGES])), len(label)], np.where(usable, label, -1)
+    step = block_rows(vectors.shape[1], device) if device.type == "cuda" else JOB_IMAGES
+    edges, group = [*np.unique(np.searchsorted(label, label[::step])), len(label)], np.where(usable, label, -1)
     jobs = ((vectors[start:end], group[start:end], limits, device) for start, end in pairwise(edges))
-    parts, filled = [], 0
-    for start, (leaders, photos) in zip(edges, spread(_collapse_some, jobs), strict=False):
+    results = spread(_collapse_some, jobs) if spread else side_by_side(_collapse_some, jobs, device)
+    parts, filled, matrix = [], 0, torch.as_tensor(vectors)
+    for start, (leaders, several, means) in zip(edges, results, strict=False):
         parts.append((leaders + start).astype(np.int32))
-        vectors[filled : filled + len(photos)] = photos
+        matrix[start + several] = means.to(matrix.device)
+        photos = matrix[start + np.flatnonzero(leaders[1] == np.arange(leaders.shape[1]))]
+        matrix[filled : filled + len(photos)] = photos
         filled += len(photos)
     return Leaders(*np.concatenate(parts, axis=1))
 
 
 def _collapse_some(
-    vectors: np.ndarray, group: np.ndarray, limits: Thresholds, device: torch.device
-) -> tuple[np.ndarray, np.ndarray]:
-    device = device if torch.cuda.is_available() else torch.device("cpu")  # a Ray task is given no GPU
-    picture, shot, core = tight_clusters(
-        vectors, group, (limits.duplicate_cosine, limits.shot_cosine, limits.core_cosine), device
-    )
+    vectors: Matrix, group: np.ndarray, limits: Thresholds, device: torch.device
+) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
+    """The three leaders of each row; the rows that lead a photo of several images; and those photos' means."""
+
+    def sums_of_several(leader: np.ndarray) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
+        several = np.flatnonzero((size := np.bincount(leader)) > 1)
+        return several, size[several], group_sums(vectors, find(several, leader), len(several), device=device)
+
+    leaders = tight_clusters(vectors, group, astuple(limits), device)
+    picture, shot = leaders[0], leaders[1]
     # A few good photos of a person can be as alike as frames, so a short clip must be tighter than a long one.
-    size = np.bincount(shot, minlength=len(shot))
-    squares = lengths(group_sums(vectors, shot, len(shot), device=device)) ** 2
-    clear = size**2 - squares <= (1 - limits.shot_cosine) * (size - 1) * (size - 0.5)
-    photo = np.where(clear[shot], shot, picture)
-    leaders, number = np.unique(photo, return_inverse=True)
-    means = unit(group_sums(vectors, number, len(leaders), device=device))
-    return np.stack([picture, photo, core]), means.half().cpu().numpy()
+    clips, size, sums = sums_of_several(shot)
+    clear = size**2 - lengths(sums) ** 2 <= (1 - limits.shot_cosine) * (size - 1) * (size - 0.5)
+    leaders[1] = np.where(np.isin(shot, clips[clear]), shot, picture)
+    several, _, sums = sums_of_several(leaders[1])
+    return leaders, several, unit(sums).half()

@@ -6,21 +6,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from curation.arrays.vectors import allocate, blocks, take, unit
+from curation.arrays.vectors import Matrix, allocate_on, fill, take, unit
 from curation.cleaning.constants import EPSILON, KEPT_VARIANCE, PRIOR_COUNT, RIDGE
 from curation.models.hardware import choose_precision
 
 
-def positions(embeddings: np.ndarray, device: torch.device) -> np.ndarray:
+def positions(embeddings: Matrix, device: torch.device) -> np.ndarray:
     """Each embedding's place along a fixed direction. Equal places mean equal embeddings."""
     # Whole numbers times float16 values add up exactly in float64, so a row's place in its block cannot matter.
     limit = np.iinfo(np.int16).max
     direction = torch.from_numpy(np.random.default_rng(0).integers(-limit, limit, embeddings.shape[1]))
     direction = direction.to(device, torch.float64)
-    place, rows = np.empty(len(embeddings)), np.arange(len(embeddings))
-    for block in blocks(len(rows), len(direction) * direction.element_size(), device):
-        place[block] = (take(embeddings, rows[block], device).double() @ direction).cpu().numpy()
-    return place
+
+    def along(block: slice) -> torch.Tensor:
+        return take(embeddings, np.arange(block.start, block.stop), device).double() @ direction
+
+    return fill(np.empty(len(embeddings)), along, len(direction) * direction.element_size(), device)
 
 
 def content_order(place: np.ndarray, label: np.ndarray) -> np.ndarray:
@@ -48,10 +49,13 @@ class Whitening:
             matrix = matrix[:, values.cumsum(0) >= (1 - KEPT_VARIANCE) * values.sum()]
         return cls(mean, matrix.to(choose_precision(mean.device) if large else torch.float32))
 
-    def apply(self, embeddings: np.ndarray, rows: np.ndarray, scratch: Path | None) -> np.ndarray:
+    def apply(self, embeddings: Matrix, rows: np.ndarray, scratch: Path | None) -> Matrix:
         """The given rows, whitened, as float16 vectors of unit length."""
-        vectors, device = allocate(len(rows), self.matrix.shape[1], scratch), self.mean.device
-        for block in blocks(len(rows), 2 * embeddings.shape[1], device):
+        device = self.mean.device
+
+        def whitened(block: slice) -> torch.Tensor:
             centered = take(embeddings, rows[block], device).sub_(self.mean).to(self.matrix.dtype)
-            vectors[block] = unit((centered @ self.matrix).float()).half().cpu().numpy()
-        return vectors
+            return unit((centered @ self.matrix).float())
+
+        vectors = allocate_on(device, len(rows), self.matrix.shape[1], scratch)
+        return fill(vectors, whitened, 2 * sum(self.matrix.shape), device)
