@@ -6,10 +6,10 @@ sources: []  # folders or files of labelled faces
 ingest: {}
 
 teacher:
-  model: null  # a face model: a file, a folder or hf://owner/name/file. null trains one on the noisy labels
+  model: null  # a name from `curation models`, a file or hf://owner/name/file. null trains one on the noisy labels
 
 extract:
-  mirror: true  # average the features of each image and its mirror image
+  mirror: auto  # average each image's features with its mirror image's: true, false, or where the label is in doubt
 
 evolve:
   method: esl  # esl, esl-published, subcenter or skh

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Union, cast
 
 from curation import config
 from curation.commands import project
 from curation.data import sources
 from curation.errors import CurationError
+from curation.models import locating
 from curation.progress import console
-from curation.runs import draft, in_memory, ownership, store, verdicts
+from curation.runs import draft, in_memory, module, ownership, store, verdicts
 from curation.runs.results import Results
 from curation.runs.run import DRAFT, LABEL_MAP, SETTINGS_FILE, Run
 from curation.runtime import preflight
@@ -19,11 +20,13 @@ from curation.stages import sequence, table
 if TYPE_CHECKING:
     import numpy as np
     import polars as pl
+    from torch import nn
 
     from curation.commands.forget import Erasure
     from curation.review.diff import Diff
 
 Name = str | Path
+Model = Union[Name, "nn.Module"]
 Inputs = Name | Sequence[Name]
 Settings = Mapping[str, Any] | None
 
@@ -65,18 +68,21 @@ def _check(run: Run, writes: Sequence[str]) -> None:
 def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
     """Find a mistyped path now, not after hours of ingest."""
     sources.recognise(settings.sources, (run.out, run.store) if run else ())
-    for name in (settings.teacher.model, settings.evaluate.pairs, settings.evaluate.images):
+    if settings.teacher.model and not locating.is_remote(settings.teacher.model):
+        locating.locate(settings.teacher.model)
+    for name in (settings.evaluate.pairs, settings.evaluate.images):
         if name and "://" not in name and not Path(name).expanduser().exists():
             raise CurationError(f"{name} does not exist.")
 
 
 def init(
-    folder: Name, data: Inputs, *, model: Name | None = None, preset: str | None = None, settings: Settings = None
+    folder: Name, data: Inputs, *, model: Model | None = None, preset: str | None = None, settings: Settings = None
 ) -> Path:
     """Start a DVC project in `folder`; `dvc repro` there runs every stage."""
-    values = (project.read_preset(preset) if preset else {}) | _values(settings, {"teacher.model": model}, data)
-    _check_inputs(_config(values))
-    project.create(Path(folder).expanduser(), values)
+    with module.as_file(model, Path(folder)) as name:
+        values = (project.read_preset(preset) if preset else {}) | _values(settings, {"teacher.model": name}, data)
+        _check_inputs(_config(values))
+        project.create(Path(folder).expanduser(), values)
     return Path(folder)
 
 
@@ -85,7 +91,7 @@ def clean(
     out: Name,
     *,
     labels: "Sequence[Any] | np.ndarray | None" = None,
-    model: Name | None = None,
+    model: Model | None = None,
     method: str | None = None,
     overrides: Name | None = None,
     settings: Settings = None,
@@ -93,35 +99,37 @@ def clean(
     """Run ingest to report into `out`.
 
     `data` is one or more paths, a polars frame with `key`, `label` and `embedding` or `image`, or N x D embeddings with
-    their `labels`, whose keys are then the row numbers.
+    their `labels`, whose keys are then the row numbers. `model` may be a `torch.nn.Module`.
     """
     inputs, frame = data, None
     if labels is not None or not isinstance(data, Name | Sequence):
         inputs, frame = in_memory.file(Path(out).expanduser()), in_memory.as_frame(data, labels)
-    run = _start_cleaning(cast(Inputs, inputs), out, model, method, overrides, settings)
-    with draft.locked(run):
-        if frame is not None:
-            in_memory.write(run, frame)
-        _check(run, CLEANING)
-        sequence.clean(run)
-        return Results(run.out)
+    with module.as_file(model, Path(out)) as name:
+        run = _start_cleaning(cast(Inputs, inputs), out, name, method, overrides, settings)
+        with draft.locked(run):
+            if frame is not None:
+                in_memory.write(run, frame)
+            _check(run, CLEANING)
+            sequence.clean(run)
+            return Results(run.out)
 
 
 def estimate(
     inputs: Inputs,
     out: Name,
     *,
-    model: Name | None = None,
+    model: Model | None = None,
     method: str | None = None,
     overrides: Name | None = None,
     settings: Settings = None,
 ) -> preflight.Estimate:
     """The disk, memory and time that `clean` would take. What cannot fit is an error, as it is there."""
-    run = _start_cleaning(inputs, out, model, method, overrides, settings)
-    _check(run, CLEANING)
-    sequence.limit_threads(run.config)
-    preflight.check_machines(run)
-    return preflight.announce(run, "Cleaning", preflight.survey(run))
+    with module.as_file(model) as name:
+        run = _start_cleaning(inputs, out, name, method, overrides, settings)
+        _check(run, CLEANING)
+        sequence.limit_threads(run.config)
+        preflight.check_machines(run)
+        return preflight.announce(run, "Cleaning", preflight.survey(run))
 
 
 def _start_cleaning(
@@ -135,14 +143,15 @@ def _start_cleaning(
     return _start(values, out)
 
 
-def embed(inputs: Inputs, model: Name, out: Name, *, settings: Settings = None) -> Path:
+def embed(inputs: Inputs, model: Model, out: Name, *, settings: Settings = None) -> Path:
     """Write `out/embeddings.parquet`, which `clean` takes as an input, and return its path."""
     from curation.stages import extract
 
-    run, stages = _start(_values(settings, {"teacher.model": model}, inputs), out), table.through("extract")
-    _check(run, [*table.outputs(stages), EMBEDDINGS])
-    with sequence.running(run, stages, [EMBEDDINGS], "Embedding") as made:
-        extract.embeddings(made).join(made.path(EMBEDDINGS))
+    with module.as_file(model, Path(out)) as name:
+        run = _start({"extract.mirror": True} | _values(settings, {"teacher.model": name}, inputs), out)
+        _check(run, [*table.outputs(stages := table.through("extract")), EMBEDDINGS])
+        with sequence.running(run, stages, [EMBEDDINGS], "Embedding") as made:
+            extract.embeddings(made).join(made.path(EMBEDDINGS))
     return run.path(EMBEDDINGS)
 
 
@@ -188,18 +197,19 @@ def train(
 
 
 def evaluate(
-    model: Name, pairs: Name, *, images: Name | None = None, out: Name | None = None, settings: Settings = None
+    model: Model, pairs: Name, *, images: Name | None = None, out: Name | None = None, settings: Settings = None
 ) -> dict[str, Any]:
     """A model's scores on a benchmark, also written to `out` as JSON if that is given."""
     from curation import schema
     from curation.stages.evaluate import on_benchmark
 
     checked = _config(_values(settings, {"evaluate.pairs": pairs, "evaluate.images": images}))
-    if out:
-        ownership.refuse_inputs([model, pairs], [Path(out)])
-        ownership.refuse_other_than_scores(Path(out).expanduser())
-    sequence.limit_threads(checked)
-    metrics = {"benchmark": Path(pairs).name, **on_benchmark(model, checked).metrics}
+    with module.as_file(model) as name:
+        if out:
+            ownership.refuse_inputs([name, pairs], [Path(out)])
+            ownership.refuse_other_than_scores(Path(out).expanduser())
+        sequence.limit_threads(checked)
+        metrics = {"benchmark": Path(pairs).name, **on_benchmark(name, checked).metrics}
     if out:
         schema.write_json(Path(out).expanduser(), metrics)
     return metrics

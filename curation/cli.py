@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-MODEL_HELP = "A face model: a file, a folder or hf://owner/name/file."
+MODEL_HELP = "A face model: a name from `curation models`, a file, a folder or hf://owner/name/file."
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Folders or files of labelled faces.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Model = Annotated[str, Option(help=MODEL_HELP)]
@@ -86,6 +86,14 @@ def _conclude(results: "curation.Results") -> None:
     for title, path in files.items():
         if path.exists():
             echo(f"  {title:16}{path}")
+
+
+@app.command()
+def models() -> None:
+    """List the teachers that --model takes by name."""
+    from curation.models import catalogue
+
+    echo(catalogue.describe())
 
 
 @app.command()

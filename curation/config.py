@@ -16,6 +16,7 @@ from curation.cleaning.settings import EvolveSettings, MergeSettings
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 from curation.evaluation.settings import EvaluateSettings
+from curation.models import catalogue
 from curation.models.settings import ExtractSettings
 from curation.training.settings import TeacherSettings, TrainSettings
 
@@ -84,13 +85,17 @@ def absolute(name: str | Path) -> Path:
     return Path(os.path.normpath(Path(name).expanduser().absolute()))
 
 
+def _names_a_teacher(config: Config, setting: str) -> bool:
+    return setting in MODEL_SETTINGS and catalogue.named(lookup(config, setting) or "") is not None
+
+
 def relocated(config: Config, move: Callable[[str], str]) -> Config:
     """With `move` applied to each local path."""
 
     def moved(name: str | None) -> str | None:
         return move(name) if name and "://" not in name else name
 
-    paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS}
+    paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS if not _names_a_teacher(config, name)}
     return validate(assign(dataclasses.asdict(config), {**paths, "sources": list(map(moved, config.sources))}))
 
 

@@ -62,12 +62,12 @@ class Manifest:
             path, (with_lists(schema.read_table(name)) for name in self.locations), use_dictionary=False
         )
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
         """The store's location is left out, so that moving the store invalidates nothing."""
         schema.write_json(path, {"kind": self.kind, "shards": [asdict(shard) for shard in self.shards]})
 
     @classmethod
-    def load(cls, path: Path, store: str) -> "Manifest":
+    def load(cls, path: str | Path, store: str) -> "Manifest":
         content = schema.read_json(path)
         return cls(store, content["kind"], tuple(Shard(**shard) for shard in content["shards"]))
 

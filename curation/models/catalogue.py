@@ -72,3 +72,14 @@ def preprocessing(path: Path) -> dict[str, Any]:
     """What is known here of a file in the hub's cache, which lies in a folder named by its revision."""
     found = (each for each in TEACHERS.values() if (each.revision, each.file) == (path.parent.name, path.name))
     return next((teacher.preprocessing for teacher in found), {})
+
+
+def describe() -> str:
+    rows = [("Name", "Network", "Size", "LFW", "From huggingface.co", "Licence")]
+    rows += [
+        (name, each.network, f"{each.megabytes} MB", f"{each.lfw_percent:.2f}%", each.repository, each.licence)
+        for name, each in TEACHERS.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return f"{table}\n\nGive a name as --model; it is downloaded once. The accuracy on LFW is as its makers publish it."

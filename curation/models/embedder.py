@@ -1,9 +1,12 @@
 """Encoded face crops to features, in batches."""
 
+import copy
 import logging
 import warnings
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import blake2b
 from itertools import chain, islice
 
 import numpy as np
@@ -18,6 +21,12 @@ from curation.models.backends.openvino import OpenVino
 from curation.models.backends.pytorch import PyTorch
 from curation.models.face import FaceModel, Preprocessing, square_crop
 from curation.models.settings import ExtractSettings
+
+RECENT_VALUES = 1 << 24  # of features, kept to answer for copies of a file: 64 MiB
+
+
+class NotFinite(CurationError):
+    """Features overflowed, or the weights are damaged."""
 
 
 def _backend(model: FaceModel, settings: ExtractSettings, device: torch.device) -> Backend:
@@ -41,9 +50,30 @@ class Embedder:
         self.mirror = bool(settings.mirror)
         self.backend = _backend(model, settings, hardware.choose_device(device))
         self.device, self.precision = self.backend.device, self.backend.precision
-        self.batch_images = self.backend.batch // (1 + self.mirror)
+        self._recent: dict[object, np.ndarray] = {}
+
+    @property
+    def batch_images(self) -> int:
+        return self.backend.batch // (1 + self.mirror)
+
+    def without_mirror(self, preprocessing: Preprocessing | None = None) -> "Embedder":
+        """One that shares this one's back end, and feeds it as `preprocessing` says if that is given."""
+        other = copy.copy(self)
+        other.mirror, other.preprocessing, other._recent = False, preprocessing or self.preprocessing, {}
+        return other
 
     def __call__(self, crops: Sequence[bytes | Image.Image]) -> np.ndarray:
+        """A file that this call or a recent one has had already takes no pass through the network."""
+        names = [blake2b(crop, digest_size=16).digest() if isinstance(crop, bytes) else object() for crop in crops]
+        new = {name: crop for name, crop in zip(names, crops, strict=True) if name not in self._recent}
+        known = ChainMap(dict(zip(new, self._embed(new.values()), strict=True)), self._recent)
+        features = np.array([known[name] for name in names], np.float32).reshape(len(names), self.dimension)
+        if len(self._recent) * self.dimension > RECENT_VALUES:
+            self._recent.clear()
+        self._recent |= {name: known[name] for name in new if isinstance(name, bytes)}
+        return features
+
+    def _embed(self, crops: Iterable[bytes | Image.Image]) -> np.ndarray:
         if self.device.type != "cuda":
             return self.embed_pixels(map(self.pixels, crops))
         # Threads that each change the warning filters, as `decode` does, can leave them changed.
@@ -54,17 +84,17 @@ class Embedder:
         """uint8 RGB, size x size x 3."""
         return np.asarray(square_crop(crop if isinstance(crop, Image.Image) else decode(crop), self.preprocessing.size))
 
-    def embed_pixels(self, crops: Iterable[np.ndarray], preprocessing: Preprocessing | None = None) -> np.ndarray:
-        """The same for what `pixels` gives, and under another preprocessing if one is given."""
+    def embed_pixels(self, crops: Iterable[np.ndarray]) -> np.ndarray:
+        """The same for what `pixels` gives."""
         counts: list[int] = []
         batches = self._batches(iter(crops), counts)
         if (first := next(batches, None)) is None:
             return np.empty((0, self.dimension), np.float32)
-        padded = self.backend(chain([first], batches), preprocessing or self.preprocessing, self.mirror)
+        padded = self.backend(chain([first], batches), self.preprocessing, self.mirror)
         features = padded[: sum(counts)]
-        if preprocessing is None and not np.isfinite(features).all():
+        if not np.isfinite(features).all():
             remedy = "Its weights may be damaged" if self.precision == "float32" else "Set extract.precision=float32"
-            raise CurationError(f"The model gave features that are not finite, in {self.precision}. {remedy}.")
+            raise NotFinite(f"The model gave features that are not finite, in {self.precision}. {remedy}.")
         return features
 
     def _batches(self, crops: Iterator[np.ndarray], counts: list[int]) -> Iterator[np.ndarray]:

@@ -56,6 +56,8 @@ def square_crop(image: Image.Image, size: int) -> Image.Image:
 class FaceModel(nn.Module):
     """N x 3 x S x S RGB pixels in 0..255 (uint8 or float) to raw N x `dimension` features."""
 
+    trained_here = False  # by this package, so that its preprocessing is beyond doubt
+
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, dimension: int) -> None:
         super().__init__()
         self.network = network

@@ -74,7 +74,7 @@ def locate(spec: str | Path) -> Path:
     path = Path(spec).expanduser()
     if not path.exists():
         raise CurationError(
-            f"There is no model at {spec}: give a file, a folder, hf://owner/name/file, "
+            f"{spec} does not exist. A model is a file, a folder, hf://owner/name/file, "
             f"or one of {', '.join(catalogue.TEACHERS)}."
         )
     return _choose(path) if path.is_dir() else path

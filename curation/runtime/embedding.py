@@ -1,44 +1,140 @@
 """Image shards to embedding shards, and those to a matrix."""
 
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from curation import schema, storage
-from curation.data.shards import Manifest, Shard, content_digests, embedding_matrix, embedding_table
+from curation.data.shards import Manifest, Shard, content_digests, embedding_matrix, embedding_table, unit_vectors
+from curation.errors import CurationError
 from curation.models import locating
 from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
-from curation.runs import revisions
+from curation.runs import labels, revisions
 from curation.runs.run import Run
-from curation.runtime import spread
+from curation.runtime import preprocessing, spread
 
 if TYPE_CHECKING:
     from curation.cleaning.model.photos import Images
+    from curation.models.embedder import Embedder
     from curation.models.face import FaceModel
 
 RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
 
 
-class _ShardEmbedder:
+class _Worker:
+    """Gives each job the one embedder of its process."""
+
     def __init__(self, model: "FaceModel", settings: ExtractSettings, device: str) -> None:
+        self.arguments = (model, settings, device)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), self.arguments
+
+    @cached_property
+    def embed(self) -> "Embedder":
         from curation.models.embedder import Embedder
 
-        self.embed = Embedder(model, settings, device)
+        return Embedder(*self.arguments)
 
-    def __call__(self, job: tuple[str, str]) -> tuple[int, str]:
-        """Embed the shard at one location into another. Returns the number of images, and how they were computed."""
-        table = schema.read_table(job[0])
-        shard = embedding_table(table, self.embed(table["image"].to_pylist()))
-        shard = shard.append_column(schema.FILE_DIGEST, content_digests(table))
-        scores = pa.array(_detector_scores(job[0], len(table)), from_pandas=True)  # NaN becomes null
-        schema.write_table(job[1], shard.append_column(schema.DETECTOR_SCORE, scores))
-        return len(table), f"{self.embed.precision} on {self.embed.device.type}"
+    def __call__(self, job: Callable[["Embedder"], Any]) -> Any:
+        return job(self.embed)
+
+
+class _Teacher:
+    """A model's work on a run's images. The model is loaded only if the store lacks something."""
+
+    def __init__(self, run: Run, images: Manifest, path: Path, mirror: bool) -> None:
+        self.runtime, self.images, self.path = run.config.runtime, images, path
+        self.settings = replace(run.config.extract, mirror=mirror)
+        key = storage.digest(
+            locating.digest(path), mirror, self.settings.precision, self.settings.compile, revisions.EMBEDDING
+        )
+        self.folder = f"embeddings/{key}"
+
+    @cached_property
+    def model(self) -> "FaceModel":
+        from curation.models import loading
+
+        return loading.load(self.path)
+
+    @cached_property
+    def worker(self) -> _Worker:
+        return _Worker(self.model, self.settings, self.runtime.device)
+
+    def map(self, jobs: Iterable[Callable[["Embedder"], Any]], images: int) -> Iterator[Any]:
+        worker = self.worker
+        return spread.map_shards(lambda: worker, jobs, self.runtime, large=images >= RAY_MIN_IMAGES, gpu=True)
+
+    def shard(self, source: Shard, *also: Any) -> Shard:
+        return Shard(f"{self.folder}/{storage.digest(source.name, *also)}.parquet", source.rows)
+
+    def embed(self, check: bool) -> Manifest:
+        images = self.images
+        result = Manifest(images.store, "embeddings", tuple(map(self.shard, images.shards)))
+        missing = {
+            (source, target): shard.rows
+            for source, target, shard in zip(images.locations, result.locations, result.shards, strict=True)
+            if not shard.is_in(images.store)
+        }
+        if not missing:
+            return result
+        total, ways = sum(missing.values()), set()
+        if check and not self.model.trained_here:
+            list(self.map([preprocessing.check(images, self.path)], total))
+        with progress("Embedding", total) as advance:
+            for rows, way in self.map((partial(_embed_shard, *places) for places in missing), total):
+                advance(rows)
+                ways.add(way)
+        console.print(f"Embedded {total:,} images in {' and '.join(sorted(ways))}.")
+        return result
+
+    def add_mirrors(self, first: Manifest, chosen: np.ndarray) -> Manifest:
+        """`first`, with the mirror images of the chosen rows averaged in. A shard with none of them is shared."""
+        shards, jobs, total = list(first.shards), [], 0
+        masks = np.split(chosen, np.cumsum([shard.rows for shard in shards])[:-1])
+        for place, (mask, source, plain) in enumerate(zip(masks, self.images.locations, first.locations, strict=True)):
+            if rows := np.flatnonzero(mask).tolist():
+                shards[place] = shard = self.shard(self.images.shards[place], rows)
+                if not shard.is_in(first.store):
+                    jobs.append(partial(_mirror_rows, source, plain, f"{first.store}/{shard.name}", rows))
+                    total += len(rows)
+        if jobs:
+            with progress("Mirroring", total) as advance:
+                for count in self.map(jobs, total):
+                    advance(count)
+            console.print(f"Added the mirror image of {total:,} whose label is in doubt.")
+        return replace(first, shards=tuple(shards))
+
+
+def _embed_shard(source: str, target: str, embed: "Embedder") -> tuple[int, str]:
+    """Returns the number of images, and how they were computed."""
+    table = schema.read_table(source)
+    shard = embedding_table(table, embed(table["image"].to_pylist()))
+    shard = shard.append_column(schema.FILE_DIGEST, content_digests(table))
+    scores = pa.array(_detector_scores(source, len(table)), from_pandas=True)  # NaN becomes null
+    schema.write_table(target, shard.append_column(schema.DETECTOR_SCORE, scores))
+    return len(table), f"{embed.precision} on {embed.device.type}"
+
+
+def _mirror_rows(source: str, first: str, target: str, rows: list[int], embed: "Embedder") -> int:
+    table, files = schema.read_table(first), schema.read_table(source, ["image"])["image"].take(rows).to_pylist()
+    units, norms = embedding_matrix(table).copy(), table["norm"].to_numpy().copy()
+    places = {file: place for place, file in enumerate(dict.fromkeys(files))}
+    mirrored = embed.embed_pixels(embed.pixels(file)[:, ::-1] for file in places)[[places[file] for file in files]]
+    units[rows], norms[rows] = unit_vectors((units[rows] * norms[rows, None] + mirrored) / 2)
+    vectors = pa.Array.from_buffers(table["embedding"].type, len(units), [None, pa.py_buffer(units)])
+    for name, column in (("embedding", vectors), ("norm", pa.array(norms))):
+        table = table.set_column(table.column_names.index(name), table.field(name), column)
+    schema.write_table(target, table)
+    return len(rows)
 
 
 def _detector_scores(shard: str, rows: int) -> np.ndarray:
@@ -49,29 +145,35 @@ def _detector_scores(shard: str, rows: int) -> np.ndarray:
     return column.cast(pl.Float32, strict=False).to_numpy()
 
 
+def _file_numbers(manifest: Manifest) -> np.ndarray:
+    """A number for each row, which rows with the same bytes share."""
+    return pl.concat(pl.Series(table[0]).hash() for table in manifest.tables([schema.FILE_DIGEST])).to_numpy()
+
+
 def embed(run: Run, images: Manifest, model: Path) -> Manifest:
     """The embeddings of the images. Shards that are already in the store are not computed again."""
-    settings, runtime = run.config.extract, run.config.runtime
-    key = storage.digest(locating.digest(model), asdict(settings), revisions.EMBEDDING)
-    shards = tuple(
-        Shard(f"embeddings/{key}/{storage.digest(shard.name)}.parquet", shard.rows) for shard in images.shards
-    )
-    result = Manifest(images.store, "embeddings", shards)
-    missing = {
-        (source, target): shard.rows
-        for source, target, shard in zip(images.locations, result.locations, shards, strict=True)
-        if not shard.is_in(images.store)
-    }
-    if missing:
-        from curation.models import loading
+    return _Teacher(run, images, model, bool(run.config.extract.mirror)).embed(check=False)
 
-        total, ways = sum(missing.values()), set()
-        worker = partial(_ShardEmbedder, loading.load(model), settings, runtime.device)
-        with progress("Embedding", total) as advance:
-            for rows, way in spread.map_shards(worker, missing, runtime, large=total >= RAY_MIN_IMAGES, gpu=True):
-                advance(rows)
-                ways.add(way)
-        console.print(f"Embedded {total:,} images in {' and '.join(sorted(ways))}.")
+
+def embed_labelled(run: Run, images: Manifest, model: Path) -> Manifest:
+    """The same for a teacher from elsewhere. The labels test its preprocessing, and say where the mirror is needed."""
+    from curation.cleaning import doubt
+
+    settings = run.config.extract
+    sparing = settings.mirror == "auto" and doubt.can_judge(labels.original(images))
+    teacher = _Teacher(run, images, model, bool(settings.mirror) and not sparing)
+    if not sparing:
+        return teacher.embed(settings.check_preprocessing)
+    # The choice reads every embedding twice, so its outcome is kept too.
+    outcome = f"{images.store}/{teacher.folder}/{storage.digest([shard.name for shard in images.shards])}.json"
+    with suppress(CurationError, OSError):
+        if (result := Manifest.load(outcome, images.store)).is_whole():
+            return result
+    first = teacher.embed(settings.check_preprocessing)
+    chosen = doubt.doubtful(lambda: map(embedding_matrix, first.tables(["embedding"])), labels.original(images))
+    files = _file_numbers(first)
+    result = teacher.add_mirrors(first, np.isin(files, files[chosen]))  # copies of a file stay alike
+    result.save(outcome)
     return result
 
 
@@ -88,8 +190,7 @@ def load(manifest: Manifest, label: np.ndarray, unseen: np.ndarray | None, scrat
         start += len(shard)
     digest = None
     if all(schema.FILE_DIGEST in schema.column_names(location) for location in manifest.locations):
-        digests = pl.concat(pl.Series(table[0]).hash() for table in manifest.tables([schema.FILE_DIGEST]))
-        digest = digests.to_numpy()
+        digest = _file_numbers(manifest)
     scores = [
         _detector_scores(name, shard.rows) for name, shard in zip(manifest.locations, manifest.shards, strict=True)
     ]

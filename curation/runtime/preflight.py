@@ -69,13 +69,18 @@ def _seconds_per_pass(run: Run, model: "FaceModel") -> float:
     return (time.perf_counter() - start) / embed.batch_images
 
 
+def _mirrors_all(run: Run, work: Work) -> bool:
+    mirror = run.config.extract.mirror
+    return mirror is True or (mirror == "auto" and not (run.config.teacher.model and work == "Cleaning"))
+
+
 def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
     """The length of its embeddings, how often all images are embedded, and the seconds for that and for training."""
     from curation.models import hardware, loading
     from curation.training.plan import plan_for, with_backbone
     from curation.training.start import starting_model
 
-    config, passes = run.config, images * (1 + run.config.extract.mirror)
+    config, passes = run.config, images * (2 if _mirrors_all(run, work) else 1)
     if config.teacher.model and work != "Training on":
         model = loading.load(config.teacher.model)
         return model.dimension, 1, passes * _seconds_per_pass(run, model)
@@ -93,6 +98,8 @@ def _estimate(run: Run, work: Work, found: sources.Survey) -> Estimate:
     dimension, rounds, seconds = (found.dimension, 1, 0.0) if found.dimension else _network(run, work, images)
     matrix = 2 * images * dimension
     store = rounds * matrix + (min(found.size, MAX_CROP_BYTES * images) if found.kind == "images" else 0)
+    if found.kind == "images" and run.config.extract.mirror and not _mirrors_all(run, work):
+        store += matrix  # before and after the mirror
     if work != "Cleaning":
         return Estimate(found.records, store, rounds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 2 * images, seconds)
     seconds += CORE_SECONDS_PER_IMAGE * images * max(0.5, dimension / USUAL_DIMENSION)

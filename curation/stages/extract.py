@@ -9,7 +9,10 @@ from curation.stages import ingest, teacher
 
 def _embed(run: Run) -> Manifest:
     manifest = ingest.manifest(run)
-    return embedding.embed(run, manifest, teacher.model_file(run)) if manifest.kind == "images" else manifest
+    if manifest.kind != "images":
+        return manifest
+    embed = embedding.embed if teacher.is_trained(run) else embedding.embed_labelled
+    return embed(run, manifest, teacher.model_file(run))
 
 
 def run(run: Run) -> None:

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -55,8 +56,8 @@ def test_real_faces_match_float32_whatever_their_batch_mates(device, shared, lfw
     embedder = Embedder(loading.load(shared / "models" / "mobilefacenet.onnx"), ExtractSettings(), device)
     features = embedder(crops)
     assert cosine(features, np.array(rows["embedding"])) >= 0.999
-    assert np.array_equal(embedder(crops[::-3]), features[::-3])
-    assert np.array_equal(embedder(crops[5:6]), features[5:6])
+    for part in (slice(None, None, -3), slice(5, 6)):
+        assert np.array_equal(embedder.embed_pixels(map(embedder.pixels, crops[part])), features[part])
 
     face = Image.open(io.BytesIO(crops[0]))
     others = [face.resize((224, 224)), face.resize((150, 150)), face.crop((8, 0, 104, 112))]
@@ -68,6 +69,15 @@ def test_a_compiled_backbone_gives_the_same_features(pixels, unsettle):
     model, crops = unsettle(backbones.build("ir18", 32)), encode(pixels[:, :, :32, :32])
     eager, compiled = (Embedder(model, ExtractSettings(compile=choice), "cuda")(crops) for choice in (False, True))
     assert cosine(eager, compiled) > 0.999
+
+
+def test_identical_bytes_take_one_pass(pixels):
+    embedder, (a, b, c) = Embedder(backbones.build("small").eval(), ExtractSettings(), "cpu"), encode(pixels)
+    expected = embedder.embed_pixels(map(embedder.pixels, (a, b, c)))
+    embedder.pixels = Mock(wraps=embedder.pixels)
+    assert np.array_equal(embedder([a, b, a]), expected[[0, 1, 0]])
+    assert np.array_equal(embedder([c, b]), expected[[2, 1]])
+    assert embedder.pixels.call_count == 3
 
 
 def test_a_crop_is_padded_and_never_stretched():
@@ -104,6 +114,7 @@ def test_the_number_of_cores_changes_no_bit(shared, lfw, monkeypatch):
 def test_openvino_is_imported_without_its_telemetry(tmp_path):
     script = """
 import sys
+from unittest.mock import Mock
 class Watcher:  # stops the process before the telemetry could start
     def find_spec(name, *_):
         if "telemetry" in name and "openvino" in name:

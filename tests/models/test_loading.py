@@ -129,7 +129,7 @@ def test_a_damaged_file_is_named(name, content, tmp_path):
 
 
 def test_a_folder_must_leave_no_doubt(tmp_path):
-    with pytest.raises(CurationError, match="no model at"):
+    with pytest.raises(CurationError, match="absent does not exist"):
         locating.locate(tmp_path / "absent")
     with pytest.raises(CurationError, match="holds no model"):
         locating.locate(tmp_path)

@@ -137,4 +137,6 @@ def read(path: Path, stated: dict[str, Any]) -> FaceModel:
 
     dimension = frozen.dimension(run, size, length, path)
     preprocessing = replace(_preprocessing(walks[0], stated, path), size=size)
-    return FaceModel(Graph(model.SerializeToString(), size, length), preprocessing, dimension)
+    face = FaceModel(Graph(model.SerializeToString(), size, length), preprocessing, dimension)
+    face.trained_here = any(entry.key == PREPROCESSING_KEY for entry in model.metadata_props)
+    return face
