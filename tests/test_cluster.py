@@ -1,7 +1,10 @@
 import pytest
+import torch
 
 from curation import CurationError
 from curation.config import RuntimeSettings
+from curation.models.hardware import choose_device
+from curation.runtime import gpus
 from curation.runtime.cluster import Pool, Resources, plan_pool
 from curation.runtime.spread import map_shards
 
@@ -30,6 +33,25 @@ def test_pools_fit_on_the_nodes(nodes, runtime, pool):
 def test_a_pool_that_would_wait_for_ever_is_refused(nodes, runtime, message):
     with pytest.raises(CurationError, match=message):
         plan_pool(Resources(tuple(nodes)), RuntimeSettings(**runtime), gpu=True)
+
+
+def test_a_node_whose_gpus_pytorch_cannot_use_is_refused_only_if_gpu_work_could_reach_it():
+    mixed, alone = Resources(((4, 0), (4, 1)), ("10.0.0.7",)), Resources(((2, 0),), ("10.0.0.7",))
+    with pytest.raises(CurationError, match=r"GPUs of the Ray node at 10\.0\.0\.7"):
+        plan_pool(mixed, RuntimeSettings(), gpu=True)
+    assert plan_pool(mixed, RuntimeSettings(device="cpu"), gpu=True) == Pool(8, 1, 0)
+    assert plan_pool(alone, RuntimeSettings(), gpu=True) == Pool(2, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("available", "capability", "usable"), [(True, (8, 9), 2), (False, (8, 9), 0), (True, (7, 0), 0)]
+)
+def test_a_gpu_with_too_old_a_driver_or_chip_is_none(available, capability, usable, monkeypatch):
+    answers = {"is_available": available, "device_count": 2, "get_device_capability": capability}
+    for name, answer in (answers | {"get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"]}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    assert gpus.count(RuntimeSettings()) == usable
+    assert choose_device().type == ("cuda" if usable else "cpu")
 
 
 def test_small_jobs_run_in_this_process():

@@ -1,7 +1,7 @@
 """Cleaning as functions over arrays."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,19 @@ from curation.errors import CurationError
 from curation.models.hardware import choose_device, keep_freed_memory, release_memory
 
 TrainHead = Callable[[np.ndarray, np.ndarray, EvolveSettings, str], Head | None]  # such as `training.trained.head_for`
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where the costly work runs. By default, all of it in this process."""
+
+    device: str = "auto"
+    scratch: Path | None = None  # takes temporary files
+    spread: Spread | None = None  # runs the work within labels
+    make_search: Callable[[str, torch.device], Search] = Search
+
+    def search(self, mode: str) -> Search:
+        return self.make_search(mode, choose_device(self.device))
 
 
 def clean(
@@ -55,29 +68,21 @@ def clean(
         raise CurationError(f"Embedding {bad[0]} is zero or not finite.")
     images = Images(vectors, norm, np.unique(labels, return_inverse=True)[1], unseen=unseen)
     head = train_head(vectors, images.label, evolve, device) if train_head else None
-    return decide(gather_evidence(images, evolve, device=device, head=head), merge or MergeSettings())
+    return decide(gather_evidence(images, evolve, Workplace(device), head), merge or MergeSettings())
 
 
 def gather_evidence(
-    images: Images,
-    settings: EvolveSettings,
-    *,
-    device: str = "auto",
-    scratch: Path | None = None,
-    head: Head | None = None,
-    spread: Spread | None = None,
-    make_search: Callable[[str, torch.device], Search] = Search,
+    images: Images, settings: EvolveSettings, place: Workplace | None = None, head: Head | None = None
 ) -> Evidence:
-    """All the costly work, which leaves nothing on the device. A published method needs its `head`.
-
-    `scratch` takes temporary files. `spread` runs the work within labels, and `make_search` gives what searches:
-    both, by default, in this process.
-    """
+    """All the costly work, which leaves nothing on the device. A published method needs its `head`."""
     keep_freed_memory()
-    search = make_search(settings.search, choose_device(device))
+    place = place or Workplace()
+    search = place.search(settings.search)
     if settings.method == "esl":
         untested = images.unseen is not None and int(images.unseen.sum()) < MIN_UNSEEN
-        evidence = evolve(prepare(images, search.device, scratch, spread), settings.rounds, search, untested)
+        evidence = evolve(
+            prepare(images, search.device, place.scratch, place.spread), settings.rounds, search, untested
+        )
     elif head is None:
         raise ValueError(f"{settings.method} reads a trained head, and none was given")
     else:

@@ -24,6 +24,7 @@ from curation.runs import draft, labels, private, ties
 from curation.runs.results import Results
 from curation.runs.run import SETTINGS_FILE, Run
 from curation.runtime import embedding
+from curation.runtime.gpus import device_here
 from curation.stages import extract, ingest, teacher
 
 
@@ -44,7 +45,9 @@ def find(run: Run, benchmark: str, images: str | None = None, min_margin: float 
         raise CurationError(f"{benchmark} has {sought.shape[1]} values to an embedding, and the run {people.shape[1]}.")
     if agreement(sought, np.bincount(person)) < agreement(people, np.bincount(label[label >= 0])) / 3:
         raise CurationError(f"The images under a label of {benchmark} are not one person: it needs a label for each.")
-    match, cosine, margin = best_matches(people, sought, Search("exact", choose_device(run.config.runtime.device)))
+    match, cosine, margin = best_matches(
+        people, sought, Search("exact", choose_device(device_here(run.config.runtime)))
+    )
     kept = Results(run).label_map.drop_nulls("label").group_by("label", "identity").len("images").collect()
     found = (
         kept.sort("label")

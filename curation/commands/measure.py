@@ -11,6 +11,7 @@ from curation.errors import CurationError
 from curation.evaluation.cleaning import measure
 from curation.runs import labels
 from curation.runs.run import Run
+from curation.runtime.gpus import device_here
 from curation.stages import extract, teacher
 
 MAX_IMAGES = 200_000  # a larger set is measured on a random choice of its people
@@ -30,4 +31,4 @@ def on_run(run: Run, mix: str, seed: int) -> dict[str, Any]:
     vectors = np.concatenate([embedding_matrix(shard) * shard["norm"].to_numpy()[:, None] for shard in shards])
     config, unseen = run.config, teacher.unseen(run)
     merge, unseen = replace(config.merge, overrides=None), None if unseen is None else unseen[rows]
-    return measure(vectors, person[rows], MIXES[mix], seed, config.evolve, merge, config.runtime.device, unseen)
+    return measure(vectors, person[rows], MIXES[mix], seed, config.evolve, merge, device_here(config.runtime), unseen)

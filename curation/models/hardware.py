@@ -34,18 +34,11 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def has_onednn() -> bool:
-    """Whether PyTorch has oneDNN's x86 kernels here."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-
-
 def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 is native. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type != "cpu" or not has_onednn():
-        return False
-    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def choose_precision(device: torch.device, name: str = "auto") -> torch.dtype:

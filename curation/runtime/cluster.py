@@ -4,9 +4,10 @@ import logging
 import os
 import secrets
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -26,6 +27,7 @@ LOCAL_ONLY = {
     "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
 }
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_HAS_CUDA: dict[str, bool] = {}  # by the id of each node that declares a GPU
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Resources:
     """What the cluster has, as (cores, GPUs) for each node that runs work."""
 
     nodes: tuple[tuple[int, int], ...]
+    unusable: tuple[str, ...] = ()  # the nodes whose GPUs Ray counts and PyTorch cannot use. They count as none
 
     @property
     def cpus(self) -> int:
@@ -53,8 +56,13 @@ class Pool:
 def plan_pool(resources: Resources, runtime: RuntimeSettings, gpu: bool) -> Pool:
     """One worker per GPU, or per group of cores. Ray waits for ever for a pool that cannot fit, so that is refused."""
     if gpu and runtime.device == "cuda" and not resources.gpus:
-        raise CurationError("runtime.device is cuda, but the Ray cluster has no GPU.")
+        raise CurationError("runtime.device is cuda, but the Ray cluster has no GPU that PyTorch can use.")
     if gpu and runtime.device != "cpu" and resources.gpus:
+        if resources.unusable:  # Ray would send work to them too
+            raise CurationError(
+                f"PyTorch cannot use the GPUs of the Ray node at {resources.unusable[0]}: update its NVIDIA driver, "
+                "or start it with --num-gpus=0."
+            )
         cores = max(1, min(cpus // gpus for cpus, gpus in resources.nodes if gpus))
         most = Pool(sum(min(gpus, cpus // cores) for cpus, gpus in resources.nodes), cores, 1)
     else:
@@ -146,28 +154,49 @@ def _working_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
 
 
+def _ask(nodes: list[dict[str, Any]], question: Callable[[], Any], **options: Any) -> list[Any]:
+    """Each node's answer."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task = ray.remote(num_cpus=0, **options)(lambda: question())
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
+    return ray.get([task.options(scheduling_strategy=there).remote() for there in places])
+
+
+def _has_cuda() -> bool:
+    from curation.models.hardware import usable_gpus
+
+    return usable_gpus() > 0
+
+
 def _resources() -> Resources:
-    nodes = [node["Resources"] for node in _working_nodes()]
-    return Resources(tuple((int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes))
+    """Ray also counts Apple's, AMD's and Intel's GPUs, and those with too old a driver, so PyTorch is asked."""
+    nodes = _working_nodes()
+    new = [node for node in nodes if node["Resources"].get("GPU") and node["NodeID"] not in _HAS_CUDA]
+    if new:  # in a process that sees the node's GPUs without holding one, and that no later work inherits
+        seeing = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+        answers = _ask(new, _has_cuda, max_calls=1, runtime_env=seeing)
+        _HAS_CUDA.update(zip((node["NodeID"] for node in new), answers, strict=True))
+    return Resources(
+        tuple(
+            (int(node["Resources"]["CPU"]), int(node["Resources"]["GPU"]) if _HAS_CUDA.get(node["NodeID"]) else 0)
+            for node in nodes
+        ),
+        tuple(node["NodeManagerAddress"] for node in nodes if _HAS_CUDA.get(node["NodeID"]) is False),
+    )
 
 
 def check(runtime: RuntimeSettings, locations: list[str]) -> None:
     """Refuse a cluster that lacks the workers asked for, or has a node that cannot see one of the locations."""
     with connect(runtime) as resources:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         plan_pool(resources, runtime, gpu=True)
-        look = ray.remote(num_cpus=0)(_unseen)
-        answers = {}
-        for node in _working_nodes():
-            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            answers[look.options(scheduling_strategy=there).remote(locations)] = node["NodeManagerAddress"]
-        for answer, address in answers.items():
-            if problem := ray.get(answer):
+        nodes = _working_nodes()
+        for node, problem in zip(nodes, _ask(nodes, partial(_unseen, locations)), strict=True):
+            if problem:
                 raise CurationError(
-                    f"The Ray node at {address} cannot see {problem}. The sources and runtime.store must be on shared "
-                    "storage, or at URLs that every node may read."
+                    f"The Ray node at {node['NodeManagerAddress']} cannot see {problem}. The sources and runtime.store "
+                    "must be on shared storage, or at URLs that every node may read."
                 )
 
 

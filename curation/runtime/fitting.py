@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from curation.models import hardware
 from curation.progress import console, progress
 from curation.runs import revisions
 from curation.runs.run import Run
-from curation.runtime import cluster
+from curation.runtime import cluster, gpus
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
@@ -48,11 +48,10 @@ def fit(
     labels, names = trainable(labels.astype(np.int64), settings.min_images)
     images, runtime = int((labels >= 0).sum()), run.config.runtime
     labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
-    with ExitStack() as stack:
-        gpus = stack.enter_context(cluster.connect(runtime)).gpus if runtime.address else hardware.usable_gpus()
-        gpus = 0 if runtime.device == "cpu" else gpus
+    with cluster.connect(runtime) if runtime.address else nullcontext():
+        devices = gpus.count(runtime)
         backbone = after.plan.settings.backbone if after else settings.backbone
-        plan = make_plan(with_backbone(replace(settings, backbone=backbone), images, gpus > 0), labels)
+        plan = make_plan(with_backbone(replace(settings, backbone=backbone), images, devices > 0), labels)
         model, network = starting_model(plan.settings)
         if after:
             model.load_state_dict(after.model.state_dict())
@@ -81,7 +80,7 @@ def fit(
                     shown = step
 
                 report(done)
-                _work(run, job, (runtime.workers or 1) > 1 or (gpus > 1 and images >= MANY_GPU_IMAGES), report)
+                _work(run, job, (runtime.workers or 1) > 1 or (devices > 1 and images >= MANY_GPU_IMAGES), report)
                 report(plan.steps)
     job.publish(labels, names, origin, out)
     return job

@@ -19,7 +19,7 @@ from curation.data import sources
 from curation.errors import CurationError
 from curation.progress import console
 from curation.runs.run import Run
-from curation.runtime import cluster
+from curation.runtime import cluster, gpus
 
 if TYPE_CHECKING:
     from curation.models.face import FaceModel
@@ -62,7 +62,8 @@ def _seconds_per_pass(run: Run, model: "FaceModel") -> float:
     from curation.models.embedder import Embedder
     from curation.models.settings import ExtractSettings
 
-    embed, size = Embedder(model, ExtractSettings(mirror=False), run.config.runtime.device), model.preprocessing.size
+    embed = Embedder(model, ExtractSettings(mirror=False), gpus.device_here(run.config.runtime))
+    size = model.preprocessing.size
     for _ in range(2):  # the first call warms up
         start = time.perf_counter()
         embed.embed_pixels(np.zeros((embed.batch_images, size, size, 3), np.uint8))
@@ -76,7 +77,7 @@ def _mirrors_all(run: Run, work: Work) -> bool:
 
 def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
     """The length of its embeddings, how often all images are embedded, and the seconds for that and for training."""
-    from curation.models import hardware, loading
+    from curation.models import loading
     from curation.training.plan import plan_for, with_backbone
     from curation.training.start import starting_model
 
@@ -85,7 +86,7 @@ def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
         model = loading.load(config.teacher.model)
         return model.dimension, 1, passes * _seconds_per_pass(run, model)
     settings = config.retrain if work == "Training on" else config.teacher
-    gpu = hardware.choose_device(config.runtime.device).type == "cuda"
+    gpu = gpus.count(config.runtime) > 0
     plan = plan_for(with_backbone(settings, images, gpu), images, max(2, images // USUAL_IMAGES_PER_LABEL))
     model = starting_model(plan.settings)[0]
     rounds = 0 if work == "Training on" else config.teacher.rounds if config.evolve.method == "esl" else 1

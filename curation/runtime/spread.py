@@ -4,14 +4,13 @@ import logging
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
 from curation.config import RuntimeSettings
-from curation.errors import CurationError
 from curation.runtime.cluster import connect, plan_pool, wants_ray
+from curation.runtime.gpus import Host
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -20,13 +19,7 @@ MAX_JOBS_UNDER_WAY = 64
 
 
 def map_arrays(function: Callable[..., Result], jobs: Iterable[tuple], runtime: RuntimeSettings) -> Iterator[Result]:
-    """Yield `function(*job)` for each job, in order. Jobs carry their data, so only a few are under way at a time.
-
-    On one machine this process has all the cores already, so Ray is used only for a cluster or when it is asked for.
-    """
-    if not wants_ray(runtime, large=False):
-        yield from starmap(function, jobs)
-        return
+    """Yield `function(*job)` for each job, in order, from Ray tasks. Jobs carry their data, so few run at a time."""
     with connect(runtime) as resources:
         import ray
 
@@ -38,20 +31,11 @@ def map_arrays(function: Callable[..., Result], jobs: Iterable[tuple], runtime: 
         yield from ray.get(list(waiting))
 
 
-class _Actor:
-    """Runs the same worker as the in-process path. A user's error travels back as a value, without Ray's traceback."""
-
-    def __init__(self, make_worker: Callable[[], Callable[[Any], Any]]) -> None:
-        self.make_worker = make_worker
-        self.worker: Callable[[Any], Any] | None = None
+class _Actor(Host):
+    """Runs the same worker as the in-process path."""
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        try:
-            self.worker = self.worker or self.make_worker()
-            result = self.worker(pickle.loads(row["job"]))
-        except (CurationError, OSError) as error:
-            result = error
-        return {"result": pickle.dumps(result)}
+        return {"result": pickle.dumps(self.call(pickle.loads(row["job"])))}
 
 
 def map_shards(

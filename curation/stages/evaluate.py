@@ -2,42 +2,46 @@
 
 import csv
 import io
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from curation import schema, storage
 from curation.config import Config
 from curation.evaluation import benchmarks, verification
+from curation.evaluation.crops import Embed
 from curation.evaluation.roc import Scores
 from curation.progress import console
 from curation.runs.run import Run
+from curation.runtime import gpus
 from curation.stages import ingest, retrain
-
-if TYPE_CHECKING:
-    from curation.models.embedder import Embedder
 
 SELF_LABELLED = "self-labelled: held-out people from the label map, not comparable between runs"
 
 
-def _embedder(model: str | Path, config: Config) -> "Embedder":
+def _embedder(model: str | Path, config: Config) -> AbstractContextManager[Embed]:
     from curation.models import loading
     from curation.models.embedder import Embedder
 
-    return Embedder(loading.load(model), config.extract, config.runtime.device)
+    return gpus.near_a_gpu(
+        partial(Embedder, loading.load(model), config.extract, config.runtime.device), config.runtime
+    )
 
 
 def on_benchmark(model: str | Path, config: Config) -> Scores:
-    return benchmarks.evaluate(_embedder(model, config), config.evaluate)
+    with _embedder(model, config) as embed:
+        return benchmarks.evaluate(embed, config.evaluate)
 
 
 def _on_held_out(model: Path, run: Run) -> Scores:
     held_out = schema.read_table(retrain.held_out_file(run))
     chosen = np.sort(verification.sample_identities(held_out["label"].to_numpy()))
-    embed = _embedder(model, run.config)
     shards = ingest.manifest(run).take(held_out["row"].to_numpy()[chosen], ["image"])
-    features = np.concatenate([embed(shard["image"].to_pylist()) for shard in shards])
+    with _embedder(model, run.config) as embed:
+        features = np.concatenate([embed(shard["image"].to_pylist()) for shard in shards])
     return verification.score_identities(features, held_out["label"].to_numpy()[chosen])
 
 

@@ -44,19 +44,19 @@ def unseen(run: Run) -> np.ndarray | None:
 
 
 def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
-    from curation.cleaning.model.photos import Images
-    from curation.runtime import embedding, fitting
+    from curation.runtime import embedding, fitting, searching
     from curation.training.self_training import Teacher, train_teachers
 
-    def teach(settings: TeacherSettings, label: np.ndarray, before: Teacher | None) -> tuple[Teacher, Images]:
+    def teach(settings: TeacherSettings, label: np.ndarray, before: Teacher | None) -> Teacher:
         fit = partial(fitting.fit, run, settings, manifest, label, after=before.job if before else None)
-        teacher = Teacher(fit(scratch), fit)  # a finished job is in the store, so a second fit only writes it out
-        return teacher, embedding.load(embedding.embed(run, manifest, scratch / "model.onnx"), given, held_out, scratch)
+        job = fit(scratch)  # a finished job is in the store, so a second fit only writes it out
+        load = partial(embedding.load, embedding.embed(run, manifest, scratch / "model.onnx"), given, held_out)
+        return Teacher(job, fit, lambda work: searching.run_on_images(work, load, run.config.runtime, scratch))
 
     out.mkdir(parents=True, exist_ok=True)
     with cluster.held(run.config.runtime), tempfile.TemporaryDirectory(dir=out) as folder:
         scratch = Path(folder)
-        best, history = train_teachers(run.config.teacher, given, held_out, teach, run.config.runtime.device, scratch)
+        best, history = train_teachers(run.config.teacher, given, held_out, teach)
         best.publish(out)
     return history
 

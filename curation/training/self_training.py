@@ -5,6 +5,7 @@ A teacher memorises its labels, so some images are kept from every round. They a
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,10 @@ import numpy as np
 from curation.arrays.grouping import ranks
 from curation.arrays.search import Search
 from curation.arrays.vectors import group_sums
-from curation.cleaning.cleaner import gather_evidence
+from curation.cleaning.cleaner import Workplace, gather_evidence
 from curation.cleaning.decide.decisions import decide
 from curation.cleaning.model.photos import Images
 from curation.cleaning.settings import EvolveSettings, MergeSettings
-from curation.models.hardware import choose_device
 from curation.progress import console
 from curation.training.job import Job
 from curation.training.settings import TeacherSettings
@@ -32,10 +32,11 @@ MIN_GAIN = 0.02  # of the agreement, relative: less is chance, or not worth a ro
 class Teacher:
     job: Job
     publish: Callable[[Path], object]  # writes its files into a folder
+    examine: Callable[[Callable[[Images, Workplace], Any]], Any]  # runs a function on its embeddings of every image
 
 
-# Trains on the labels, going on from an earlier teacher, and embeds every image.
-Teach = Callable[[TeacherSettings, np.ndarray, Teacher | None], tuple[Teacher, Images]]
+# Trains on the labels, going on from an earlier teacher.
+Teach = Callable[[TeacherSettings, np.ndarray, Teacher | None], Teacher]
 
 
 def choose_unseen(given: np.ndarray) -> np.ndarray:
@@ -65,27 +66,33 @@ def _recipe(settings: TeacherSettings, number: int) -> TeacherSettings:
     return replace(settings, rounds=1)
 
 
+def _judge(unseen: np.ndarray, bar: float, images: Images, place: Workplace) -> tuple[float, np.ndarray | None]:
+    """A teacher's agreement and, if that is above the bar, its cleaned labels."""
+    found = agreement(images.embeddings, images.label, unseen, place.search("auto"))
+    if found <= bar:
+        return found, None
+    evidence = gather_evidence(images, EvolveSettings(), place)
+    # A draft only trains the next teacher, so even a weak one's guesses are followed.
+    return found, decide(replace(evidence, fit=None), MergeSettings(purity=DRAFT_PURITY)).label
+
+
 def train_teachers(
-    settings: TeacherSettings, given: np.ndarray, unseen: np.ndarray, teach: Teach, device: str, scratch: Path
+    settings: TeacherSettings, given: np.ndarray, unseen: np.ndarray, teach: Teach
 ) -> tuple[Teacher, dict[str, Any]]:
     """The best teacher, and what each round came to. Every round cleans the labels as given."""
-    search = Search("auto", choose_device(device))
     label, teacher = np.where(unseen, -1, given), None
     rounds: list[dict[str, Any]] = []
     kept, score = 1, -1.0
     for number in range(1, settings.rounds + 1):
-        teacher, images = teach(_recipe(settings, number), label, teacher)
-        found = agreement(images.embeddings, given, unseen, search)
+        teacher = teach(_recipe(settings, number), label, teacher)
+        bar = score * (1 + MIN_GAIN) if number < settings.rounds else np.inf
+        found, draft = teacher.examine(partial(_judge, unseen, bar))
         rounds.append({"round": number, "images": int((label >= 0).sum()), "agreement": found})
         console.print(f"Teacher {number} puts {found:.1%} of the images that it has not seen under their label.")
-        gain = found > score * (1 + MIN_GAIN)
         if found > score:
             best, kept, score = teacher, number, found
-        if not gain or number == settings.rounds:
+        if draft is None:
             break
-        evidence = gather_evidence(images, EvolveSettings(), device=device, scratch=scratch)
-        # A draft only trains the next teacher, so even a weak one's guesses are followed.
-        draft = decide(replace(evidence, fit=None), MergeSettings(purity=DRAFT_PURITY)).label
         label = np.where(unseen, -1, draft)
         if (np.bincount(label[label >= 0]) >= settings.min_images).sum() < 2:
             break

@@ -106,12 +106,16 @@ def fit_head(embeddings: np.ndarray, labels: np.ndarray, settings: TrainSettings
 
 
 def head_for(
-    vectors: np.ndarray, given: np.ndarray, settings: EvolveSettings, device: str = "auto", teacher: Path | None = None
+    vectors: np.ndarray,
+    given: np.ndarray,
+    settings: EvolveSettings,
+    device: str = "auto",
+    teacher: TrainedHead | None = None,
 ) -> TrainedHead | None:
     """The head that a published method reads: the teacher's if it is of that kind, or else one trained on `vectors`."""
     if (kind := HEAD_OF_METHOD.get(settings.method)) is None:
         return None
-    if teacher and (head := TrainedHead.load(teacher)) and head.kind == kind:
-        return head
+    if teacher and teacher.kind == kind:
+        return teacher
     training = TrainSettings(head=kind, loss="arcface", epochs=settings.head_epochs)
     return fit_head(vectors, given.astype(np.int64), training, device)
