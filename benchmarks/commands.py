@@ -1,6 +1,7 @@
 """Time whole commands beside their peers.
 
-    python benchmarks/commands.py embed CROPS --model MODEL [--images 2000]
+    python benchmarks/commands.py embed CROPS --model MODEL [--images N] [--turns 3] [--peers openvino pytorch ...]
+    python benchmarks/commands.py clean CROPS --model MODEL [--wrong 0.2]    # and the same options
     python benchmarks/commands.py help
     python benchmarks/commands.py repro CROPS [--images 1000000]    # ingest, and `dvc repro` with nothing to do
 
@@ -31,20 +32,53 @@ def _best(*command: Any, folder: Path | None = None) -> float:
     return min(run(*command, folder=folder)["seconds"] for _ in range(REPEATS))
 
 
-def embed(args: argparse.Namespace, folder: Path) -> None:
-    from curation.models import backbones, export, hardware
+def _labelled(args: argparse.Namespace, folder: Path) -> tuple[Path, list[str], np.ndarray]:
+    """A copy of the first crops, with a share under wrong labels. Also its keys in the peers' order, and the truth."""
+    files, random = sorted(args.crops.glob("*/*.jpg"))[: args.images], np.random.default_rng(0)
+    person = np.array([file.parent.name for file in files])
+    label = np.where(random.random(len(files)) < args.wrong, random.permutation(person), person)
+    truth = {}
+    for number, file in enumerate(files):
+        (target := folder / "faces" / label[number]).mkdir(parents=True, exist_ok=True)
+        truth[Path(shutil.copy(file, target / f"{number}.jpg")).relative_to(target.parent)] = person[number]
+    keys = sorted(truth)
+    return folder / "faces", list(map(str, keys)), np.unique([truth[key] for key in keys], return_inverse=True)[1]
 
-    faces, model = make_folder(folder, args.images or 2000, args.crops), args.model
-    if model in backbones.BACKBONES:
+
+def _side_by_side(command: str, faces: Path, args: argparse.Namespace, folder: Path) -> np.ndarray:
+    """Time the peers and the command in turns, which leaves its outputs in `out`. Returns the last peer's features."""
+    from curation.models import backbones, export
+
+    if (model := args.model) in backbones.BACKBONES:
         export.to_onnx(backbones.build(model), model := folder / "untrained.onnx")
-    show(precision=hardware.precision_name(hardware.choose_precision(hardware.choose_device())))
-    for peer in ("pytorch", "onnxruntime"):
-        show(method=peer, **run(*PLAIN, peer, faces, folder / "plain.npy", model))
-    figures = run(CURATION, "embed", faces, "--model", model, "--out", folder / "out")
-    rows = pl.read_parquet(folder / "out" / "embeddings.parquet").sort(pl.col("key").str.split("/"))
-    plain = np.load(folder / "plain.npy")
-    cosine = (rows["embedding"].to_numpy() * plain).sum(1) / np.linalg.norm(plain, axis=1)
-    show(method="curation", **figures, least_cosine=round(float(cosine.min()), 4))
+    for _ in range(args.turns):
+        for peer in args.peers:
+            show(method=peer, **run(*PLAIN, peer, faces, folder / "plain.npy", model))
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        show(method="curation", **run(CURATION, command, faces, "--model", model, "--out", folder / "out"))
+    return np.load(folder / "plain.npy")
+
+
+def _in_order(file: Path, keys: list[str]) -> pl.DataFrame:
+    return pl.DataFrame({"key": keys}).join(pl.read_parquet(file), "key", "left", maintain_order="left")
+
+
+def embed(args: argparse.Namespace, folder: Path) -> None:
+    faces, keys, _ = _labelled(args, folder)
+    plain = _side_by_side("embed", faces, args, folder)
+    ours = _in_order(folder / "out" / "embeddings.parquet", keys)["embedding"].to_numpy()
+    show(least_cosine=round(float(((ours * plain).sum(1) / np.linalg.norm(plain, axis=1)).min()), 4))
+
+
+def clean(args: argparse.Namespace, folder: Path) -> None:
+    """The peers only embed. Their features are cleaned off the clock, to compare the label error."""
+    from curation.cleaning import cleaner
+    from curation.evaluation.cleaning import label_error
+
+    faces, keys, person = _labelled(args, folder)
+    plain = cleaner.clean(_side_by_side("clean", faces, args, folder), [Path(key).parent.name for key in keys]).label
+    ours = _in_order(folder / "out" / "label_map.parquet", keys)["label"].fill_null(-1).to_numpy()
+    show(peer_error=round(label_error(plain, person), 4), error=round(label_error(ours, person), 4))
 
 
 def help_(args: argparse.Namespace, folder: Path) -> None:
@@ -74,12 +108,15 @@ def repro(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {"embed": embed, "help": help_, "repro": repro}
+    benchmarks = {"embed": embed, "clean": clean, "help": help_, "repro": repro}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=benchmarks)
     parser.add_argument("crops", type=Path, nargs="?")
     parser.add_argument("--model", default="ir50")
     parser.add_argument("--images", type=int)
+    parser.add_argument("--wrong", type=float, default=0, help="the share of images to file under a random label")
+    parser.add_argument("--turns", type=int, default=1)
+    parser.add_argument("--peers", nargs="+", choices=["openvino", "onnxruntime", "pytorch"], default=["openvino"])
     args = parser.parse_args()
     if args.name != "help" and not args.crops:
         parser.error(f"{args.name} needs CROPS")

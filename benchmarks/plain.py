@@ -1,5 +1,6 @@
 """The peers, each as a whole command: `python plain.py NAME INPUT OUTPUT [MODEL]`."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 SAME_COSINE, MERGE_COSINE = 0.5, 0.8
-EMBED_BATCH = 16
+EMBED_BATCH, THREADS = 16, int(os.environ.get("OMP_NUM_THREADS", "0"))
 
 
 def _read(source: str) -> tuple[pa.Table, np.ndarray, np.ndarray]:
@@ -61,6 +62,25 @@ def _embed(network: Callable[[np.ndarray], np.ndarray], folder: str, out: str) -
     np.save(out, np.concatenate(features))
 
 
+def openvino(folder: str, out: str, model: str) -> None:
+    """In bfloat16 where the CPU has it."""
+    sys.modules["openvino.tools.ovc"] = None  # the model converter, whose telemetry reports each import
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape([EMBED_BATCH, *list(graph.input().partial_shape)[1:]])
+    native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    options = {"INFERENCE_PRECISION_HINT": "bf16" if native else "f32", "INFERENCE_NUM_THREADS": THREADS}
+    request = core.compile_model(graph, "CPU", options).create_infer_request()
+
+    def network(images: np.ndarray) -> np.ndarray:
+        full = images if len(images) == EMBED_BATCH else np.resize(images, (EMBED_BATCH, *images.shape[1:]))
+        return request.infer(full, share_inputs=True)[0][: len(images)]
+
+    _embed(network, folder, out)
+
+
 def pytorch(folder: str, out: str, model: str) -> None:
     import torch
 
@@ -72,17 +92,15 @@ def pytorch(folder: str, out: str, model: str) -> None:
 
 
 def onnxruntime(folder: str, out: str, model: str) -> None:
-    import os
-
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0"))
+    options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model, options)
     _embed(lambda images: session.run(None, {session.get_inputs()[0].name: images})[0], folder, out)
 
 
 if __name__ == "__main__":
-    {peer.__name__: peer for peer in (dbscan, cleanlab, pytorch, onnxruntime)}[sys.argv[1]](*sys.argv[2:])
+    {peer.__name__: peer for peer in (dbscan, cleanlab, openvino, pytorch, onnxruntime)}[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,7 @@
 """Time a whole command, and watch its memory."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,9 +27,14 @@ def _memory(process: psutil.Process) -> int:
     return total
 
 
+def _children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run(*command: Any, folder: Path | None = None) -> dict[str, float]:
     with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.perf_counter(), 0
+        start, peak, before = time.perf_counter(), 0, _children_cpu_seconds()
         process = psutil.Popen(list(map(str, command)), cwd=folder, stdout=output, stderr=subprocess.STDOUT)
         while process.poll() is None:
             peak = max(peak, _memory(process))
@@ -37,7 +43,8 @@ def run(*command: Any, folder: Path | None = None) -> dict[str, float]:
         if process.returncode:
             output.seek(0)
             raise SystemExit(f"{command} failed:\n{output.read()}")
-    return {"seconds": round(seconds, 2), "peak_gib": round(peak / 2**20, 2)}
+    cpu = _children_cpu_seconds() - before
+    return {"seconds": round(seconds, 2), "cpu_seconds": round(cpu, 2), "peak_gib": round(peak / 2**20, 2)}
 
 
 def show(**figures: Any) -> None:

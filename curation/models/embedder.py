@@ -22,6 +22,7 @@ from curation.models.backends.pytorch import PyTorch
 from curation.models.face import FaceModel, Preprocessing, square_crop
 from curation.models.settings import ExtractSettings
 
+DECODED_AT_ONCE = 64  # between two passes of the network the decoder would find none of its code in the cache
 RECENT_VALUES = 1 << 24  # of features, kept to answer for copies of a file: 64 MiB
 
 
@@ -98,7 +99,8 @@ class Embedder:
         return features
 
     def _batches(self, crops: Iterator[np.ndarray], counts: list[int]) -> Iterator[np.ndarray]:
-        """The last one is padded. `counts` is told how many images each has."""
-        while batch := list(islice(crops, self.batch_images)):
-            counts.append(len(batch))
-            yield np.stack(batch + batch[-1:] * (self.batch_images - len(batch)))
+        """The last one is padded. `counts` is told the numbers of images that come."""
+        while run := list(islice(crops, max(1, DECODED_AT_ONCE // self.batch_images) * self.batch_images)):
+            counts.append(len(run))
+            run += run[-1:] * (-len(run) % self.batch_images)
+            yield from np.stack(run).reshape(-1, self.batch_images, *run[0].shape)

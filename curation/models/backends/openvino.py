@@ -48,13 +48,28 @@ def _widen_groups(weights: np.ndarray) -> np.ndarray:
     return wide.reshape(-1, joined * outputs, joined * inputs, *kernel).astype(weights.dtype)
 
 
+def _open_prelu(features: Any, slope: np.ndarray) -> Any:
+    """As plain arithmetic in a pass of its own, it takes half the time that it adds to a convolution when fused."""
+    operators, shape = library().opset13, list(features.get_shape())
+    if slope.shape == tuple(shape[1:2]):  # per channel, as MXNet has it
+        slope = slope.reshape(-1, *[1] * (len(shape) - 2))
+    zero, slope = (operators.constant(np.ascontiguousarray(value, slope.dtype)) for value in (0, slope))
+    return operators.add(
+        operators.maximum(features, zero), operators.multiply(operators.minimum(features, zero), slope)
+    )
+
+
 def _rewrite(graph: Any) -> None:
     """Changes that leave the function as it is, and lead OpenVINO to quicker kernels."""
     for node in graph.get_ordered_ops():
         kind = node.get_type_name()
-        if kind in ("GroupConvolution", "PRelu") and (weights := _stored(node.input_value(1))) is not None:
-            weights = _widen_groups(weights) if kind == "GroupConvolution" else weights
-            node.input(1).replace_source_output(library().op.Constant(np.ascontiguousarray(weights)).output(0))
+        if kind not in ("GroupConvolution", "PRelu") or (weights := _stored(node.input_value(1))) is None:
+            continue
+        if kind == "PRelu":
+            node.output(0).replace(_open_prelu(node.input_value(0), weights).output(0))
+        else:
+            wide = library().opset13.constant(np.ascontiguousarray(_widen_groups(weights)))
+            node.input(1).replace_source_output(wide.output(0))
     graph.validate_nodes_and_infer_types()
 
 
