@@ -35,6 +35,13 @@ def read_real(path: Path) -> tuple[torch.Tensor, np.ndarray]:
     return vectors, np.unique(table["identity"].to_numpy(), return_inverse=True)[1]
 
 
+def invent_real(people: int = 3000, each: int = 5) -> tuple[torch.Tensor, np.ndarray]:
+    """For a machine that has no real table: photos of one person have a cosine of about 0.3 to 0.8."""
+    person = np.arange(people).repeat(each)
+    noise = torch.empty(len(person), 1).uniform_(0.4, 1.5)
+    return torch.randn(people, 128)[person] + noise * torch.randn(len(person), 128), person
+
+
 def _families(centers: torch.Tensor) -> torch.Tensor:
     """The directions of FAMILIES groups, by k-means."""
     means = centers[:FAMILIES]
@@ -49,17 +56,20 @@ def _root(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _draw(family: torch.Tensor, roots: list[torch.Tensor]) -> torch.Tensor:
-    draws = torch.randn(len(family), len(roots[0]))
+    draws = torch.randn(len(family), len(roots[0]), device=family.device)
     for number, root in enumerate(roots):
-        draws[family == number] @= root
+        draws[family == number] @= root.to(draws.device)
     return draws
 
 
 class World:
-    def __init__(self, real: Path, dimension: int = 512, seed: int = 0) -> None:
+    def __init__(
+        self, real: Path | None, dimension: int = 512, seed: int = 0, device: torch.device | None = None
+    ) -> None:
+        """The images are drawn on `device`."""
         torch.manual_seed(seed)
-        self.dimension = dimension
-        vectors, person = read_real(real)
+        self.dimension, self.device = dimension, device
+        vectors, person = read_real(real) if real else invent_real()
         norms, units, sizes = vectors.norm(dim=1), normalize(vectors), np.bincount(person)
         sums = torch.zeros(len(sizes), units.shape[1]).index_add(0, torch.from_numpy(person), units)
         known = (sizes[person] >= 4) & (sizes[person] <= 30)
@@ -92,7 +102,9 @@ class World:
         rng, junk = np.random.default_rng(0), None
         for start in range(0, len(person), BLOCK):
             who = torch.from_numpy(person[start : start + BLOCK]).clamp(max=len(self.centers) - 1)
-            vectors = self._photograph(self.centers[who], self.families[who]).numpy()
+            vectors = (
+                self._photograph(self.centers[who].to(self.device), self.families[who].to(self.device)).cpu().numpy()
+            )
             if planted:
                 junk = junk or Junk.made_up(vectors, rng)
                 vectors = complete(vectors, Planted(*(x[start : start + BLOCK] for x in planted)), junk, rng)
@@ -102,11 +114,13 @@ class World:
         like = torch.randint(len(self.cosines), (len(centers), 1))
         rest = _draw(family, self.within)
         rest = normalize(rest - (rest * centers).sum(1, keepdim=True) * centers)
-        cosine = (self.cosines[like] / (1 - SPREAD) ** 0.5).clamp(max=0.99)
+        cosine = (self.cosines[like].to(self.device) / (1 - SPREAD) ** 0.5).clamp(max=0.99)
         bound = (3 * SPREAD / self.dimension) ** 0.5
-        vectors = torch.empty(len(centers), self.dimension).uniform_(-bound, bound)
-        vectors.addmm_(cosine * centers + (1 - cosine**2).sqrt() * rest, self.lift, alpha=(1 - SPREAD) ** 0.5)
-        return vectors.mul_(self.norms[like])
+        vectors = torch.empty(len(centers), self.dimension, device=self.device).uniform_(-bound, bound)
+        vectors.addmm_(
+            cosine * centers + (1 - cosine**2).sqrt() * rest, self.lift.to(self.device), alpha=(1 - SPREAD) ** 0.5
+        )
+        return vectors.mul_(self.norms[like].to(self.device))
 
     def write(self, path: Path, person: np.ndarray, label: np.ndarray, planted: Planted | None = None) -> None:
         """`key` is the row's number."""

@@ -3,7 +3,7 @@
     python benchmarks/tensors.py head [--classes 100000]
     python benchmarks/tensors.py train [--backbone ir50] [--batch 128]
     python benchmarks/tensors.py extract [--backbone ir50] [--compile]
-    python benchmarks/tensors.py clean --faces FACES.parquet [--images 10000000]
+    python benchmarks/tensors.py clean [--faces FACES.parquet] [--images 10000000]
 
 On a GPU the plain loops use mixed precision; on a CPU, float32. Each contender runs in a process of its own.
 """
@@ -78,7 +78,8 @@ def _crops(count: int) -> list[bytes]:
     for _ in range(64):
         demo_faces.photograph(demo_faces.invent(rng), rng).save(file := io.BytesIO(), "JPEG", quality=90)
         crops.append(file.getvalue())
-    return [crops[number % len(crops)] for number in range(count)]
+    # Identical files would be embedded once. A decoder does not read past the image's end.
+    return [crops[number % len(crops)] + b"%d" % number for number in range(count)]
 
 
 def _dense_loss(features: Tensor, centers: Tensor, labels: Tensor, margin: Callable[[Tensor], Tensor]) -> Tensor:
@@ -146,9 +147,13 @@ def _batches(crops: list[bytes], size: int, kind: str, batch: int) -> Iterator[l
 
 
 def train(name: str, args: argparse.Namespace) -> dict[str, float]:
-    """AdaFace steps with SGD, each decoding and augmenting its images."""
-    model, ends = backbones.build(args.backbone), []
+    """AdaFace steps with SGD, each decoding and augmenting its images. The first third of them warm up."""
+    model, ends, warm = backbones.build(args.backbone), [], args.steps // 3
     crops, size = _crops(max(TRAIN_CLASSES, (args.steps + 1) * args.batch)), model.preprocessing.size
+
+    def after_step() -> None:
+        ends.append(_now() if len(ends) in (warm, args.steps) else None)  # waiting for each step would slow the next
+
     if name == "plain":
         network, margin = model.network.to(DEVICE), build_margin(HeadSettings()).to(DEVICE)
         centers = nn.Parameter(torch.randn(TRAIN_CLASSES, 1, model.dimension, device=DEVICE))
@@ -160,7 +165,7 @@ def train(name: str, args: argparse.Namespace) -> dict[str, float]:
             _dense_loss(features, centers, labels, lambda cosine, norms=norms: margin(cosine, norms)).backward()
             optimizer.step()
             optimizer.zero_grad()
-            ends.append(_now())
+            after_step()
     else:
         sources.DECODED_BYTES = 0  # as on a large set
         labels = np.arange(len(crops)) % TRAIN_CLASSES
@@ -170,8 +175,8 @@ def train(name: str, args: argparse.Namespace) -> dict[str, float]:
             schema.write_table(f"{store}/crops", pa.table({"image": crops}), compression="none")
             source = sources.ShardImages(Manifest(store, "images", (Shard("crops", len(crops)),)), size, plan.settings)
             start = first_checkpoint(model, model.dimension, labels, plan, {})
-            Trainer(model, source, plan, start, ProcessGroup(DEVICE)).run(lambda: ends.append(_now()))
-    return {"images_per_second": round(args.batch / float(np.median(np.diff(ends))), 1)}
+            Trainer(model, source, plan, start, ProcessGroup(DEVICE)).run(after_step)
+    return {"images_per_second": round(args.batch * (args.steps - warm) / (ends[-1] - ends[warm]), 1)}
 
 
 def extract(name: str, args: argparse.Namespace) -> dict[str, float]:
@@ -190,10 +195,16 @@ def extract(name: str, args: argparse.Namespace) -> dict[str, float]:
 
 def cleaning(name: str, args: argparse.Namespace) -> dict[str, float]:
     person, label = synthetic.scraped(args.images or 10_000_000)
-    vectors = np.concatenate(list(synthetic.World(args.faces).images(person)))
+    vectors, blocks = (
+        np.empty((len(person), DIMENSION), np.float16),
+        synthetic.World(args.faces, device=DEVICE).images(person),
+    )
+    for number, block in enumerate(blocks):
+        vectors[number * synthetic.BLOCK :][: len(block)] = block
     start = _now()
     decisions = clean(vectors, label)
-    return {"seconds": round(_now() - start, 1), "error": round(label_error(decisions.label, person), 4)}
+    seconds = round(_now() - start, 1)
+    return {"images": len(label), "seconds": seconds, "error": round(label_error(decisions.label, person), 4)}
 
 
 def main() -> None:
@@ -206,19 +217,18 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=benchmarks)
+    parser.add_argument("--methods", nargs="+", help="only these contenders")
     parser.add_argument("--backbone", default="ir50", choices=backbones.BACKBONES)
     parser.add_argument("--batch", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--steps", type=int, default=150 if ON_GPU else STEPS)
     parser.add_argument("--classes", type=int, default=100_000)
     parser.add_argument("--images", type=int)
     parser.add_argument("--faces", help="a table of real embeddings, for `clean`: see synthetic.py")
     parser.add_argument("--compile", action="store_true")
     args = parser.parse_args()
-    if args.name == "clean" and not args.faces:
-        parser.error("clean needs --faces")
     benchmark, names = benchmarks[args.name]
     print(json.dumps({"device": torch.cuda.get_device_name() if ON_GPU else "cpu", "precision": str(PRECISION)}))
-    for name in names:
+    for name in args.methods or names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             print(json.dumps({"method": name, **fresh.submit(benchmark, name, args).result()}), flush=True)
 

@@ -1,5 +1,9 @@
 """Where the work runs when there is a GPU, and how often the host waits for it. The GPU here is simulated."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -56,3 +60,19 @@ def test_extraction_runs_on_the_gpu_and_waits_once_for_all_its_batches():
     assert len(gpu.waits) == 1, gpu.waits
     assert gpu.operations["convolution"] and not gpu.host_values["convolution"]
     np.testing.assert_allclose(features, Embedder(model, settings, "cpu")(crops), rtol=1e-3, atol=1e-4)
+
+
+def test_the_gpu_tests_and_benchmarks_need_nothing_that_a_bare_gpu_machine_lacks():
+    lacking = ["dvc", "faiss", "openvino", "polars", "pydantic", "ray", "ruamel", "s3fs"]
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({lacking}))
+sys.path.insert(0, "benchmarks")
+import gpu, pytest, tensors
+sys.exit(pytest.main([*gpu.pytest_arguments()[2:], "--collect-only"]))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert all(f"tests/{part}/" in done.stdout for part in ("cleaning", "heads", "models", "training"))

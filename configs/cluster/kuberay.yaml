@@ -1,5 +1,6 @@
 # A Ray cluster for the KubeRay operator: `kubectl apply -f kuberay.yaml`. See docs/clusters.md.
 # It needs the image of the Dockerfile beside this file, and a ReadWriteMany claim named curation-data.
+# The GPU nodes need an NVIDIA driver of 580 or later.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

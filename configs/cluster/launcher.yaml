@@ -6,6 +6,10 @@ provider:
 auth:
   ssh_user: ubuntu
 
+# YOUR_AMI needs Docker and an NVIDIA driver of 580 or later, which Ray's default image lacks. For AWS's current one:
+#   aws ssm get-parameter --query Parameter.Value \
+#     --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+
 # Build it from the Dockerfile beside this file.
 docker:
   image: YOUR_REGISTRY/curation
@@ -19,18 +23,23 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: m7i.4xlarge
+      ImageId: YOUR_AMI
+      # The head starts the workers. Its role needs AmazonEC2FullAccess, the same access to S3 as theirs, and
+      # iam:PassRole on the role of YOUR_WORKER_PROFILE, which Ray's default role lacks.
+      IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300}}
-  gpu:  # a fixed number: a job takes the GPUs that are there when it starts
+  gpu:  # a fixed number: a job takes the GPUs that are there when it starts. One node runs evolve
     min_workers: 2
     max_workers: 2
     resources: {}
     node_config:
       InstanceType: g6.12xlarge
-      # The launcher gives only the head access to S3. Name a profile that may read the sources and write the store.
-      IamInstanceProfile: {Name: YOUR_PROFILE}
+      ImageId: YOUR_AMI
+      # Its role must read the sources, and read and write the store.
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}
       BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}  # with room for the copy of the shards that training reads
 
 # One token for all nodes. Make it with: mkdir -p ~/.ray && openssl rand -hex 32 > ~/.ray/auth_token
 file_mounts:

@@ -1,10 +1,7 @@
-"""polars and the stages are imported late, so that the GPU tests here run on a machine without polars."""
+"""polars, the config and the stages are imported late, so that the GPU tests here run on a bare machine."""
 
 import numpy as np
 import pytest
-
-from curation.config import validate
-from curation.runs.run import Run
 
 
 class World:
@@ -60,6 +57,9 @@ class Project:
         return self
 
     def configure(self, **sections):
+        from curation.config import validate
+        from curation.runs.run import Run
+
         return Run(validate({"sources": self.sources, **sections}), self.folder / "out")
 
     def evolve(self, **settings):

@@ -50,18 +50,9 @@ def interrupt(train, settings, step, monkeypatch):
         train(settings)
 
 
-ON_GPU = [
-    pytest.param("cuda", {"precision": "auto", "compile": compiled}, marks=pytest.mark.gpu)
-    for compiled in (False, True)
-]
-
-
-@pytest.mark.parametrize(("device", "changes"), [("cpu", {}), *ON_GPU])
-def test_the_files_describe_the_run_and_the_model_is_the_trained_one(
-    device, changes, train, patterns, write_shards, tmp_path
-):
+def test_the_files_describe_the_run_and_the_model_is_the_trained_one(train, patterns, write_shards, tmp_path):
     labels = np.concatenate([[-1, 99], patterns[1][2:] * 10])
-    out = train(replace(TINY, steps=30, **changes), labels=labels, device=device)
+    out = train(replace(TINY, steps=30), labels=labels)
     summary, state = schema.read_json(out / "training.json"), Checkpoint.load(out / CHECKPOINT_FILE)
     assert [summary[name] for name in ("images", "images_left_out", "labels", "steps")] == [70, 2, 6, 30]
     assert summary["label_map"] == state.origin["label_map"] == "label_map.parquet"

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from curation import schema
 from curation.errors import CurationError
 from curation.heads.process_group import ProcessGroup
 from curation.heads.settings import EslSettings, UrlSettings
-from curation.models import backbones
+from curation.models import backbones, loading
 from curation.training import record
 from curation.training.checkpoint import Checkpoint
 from curation.training.job import Job
@@ -18,6 +19,7 @@ from curation.training.loop import Trainer, first_checkpoint
 from curation.training.plan import make_plan
 from curation.training.settings import TrainSettings
 from curation.training.sources import Embeddings, ShardImages
+from curation.training.trained import TrainedHead
 from tests.simulated_gpu import simulated_gpu
 
 ON_GPU = ProcessGroup(torch.device("cuda"))
@@ -91,6 +93,21 @@ def test_cuda_itself_finds_no_wait_in_a_step(start, head):
     trainer = start(head, ON_GPU)
     with refusing_to_wait(), pytest.raises(EnoughError):
         trainer.run(stop)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_job_on_cuda_writes_a_model_that_has_learnt(compiled, tmp_path, write_shards, patterns):
+    labels, manifest = patterns[1], write_shards(tmp_path, patterns[0])
+    plan = make_plan(TrainSettings(backbone="small", batch_size=16, steps=30, compile=compiled), labels)
+    job = Job(model := backbones.build("small", 16, 16), manifest, plan, str(tmp_path / "checkpoint"))
+    first_checkpoint(model, 16, labels, plan, {}).save(job.checkpoint)
+    job.work(ON_GPU, lambda step: None)
+    job.publish(labels, np.arange(6), {}, out := tmp_path / "model")
+    summary, head = schema.read_json(out / "training.json"), TrainedHead.load(out)
+    assert (summary["device"], summary["steps"]) == ("cuda", 30) and head.cosines.mean() > 0.5
+    features = loading.load(out)(ShardImages(manifest, 16, TINY).read(np.arange(72), None)[0]).detach().numpy()
+    assert (head.center_labels[(features @ head.centers.T).argmax(1)] == labels).mean() > 0.95
 
 
 @pytest.mark.parametrize("saves_at", [4, None])
