@@ -18,6 +18,7 @@ from curation.errors import CurationError
 from curation.models import hardware
 from curation.models.backends import Backend
 from curation.models.backends.openvino import OpenVino
+from curation.models.backends.openvino_graphs import Ranges
 from curation.models.backends.pytorch import PyTorch
 from curation.models.face import FaceModel, Preprocessing, square_crop
 from curation.models.settings import ExtractSettings
@@ -30,10 +31,10 @@ class NotFinite(CurationError):
     """Features overflowed, or the weights are damaged."""
 
 
-def _backend(model: FaceModel, settings: ExtractSettings, device: torch.device) -> Backend:
+def _backend(model: FaceModel, settings: ExtractSettings, device: torch.device, ranges: Ranges | None) -> Backend:
     if device.type == "cpu" and not settings.compile:
         try:
-            return OpenVino(model, settings)
+            return OpenVino(model, settings, ranges)
         except (ImportError, RuntimeError) as error:  # the exporter's errors are of the second kind too
             logging.getLogger(__name__).info("OpenVINO does not run this model, so PyTorch does: %s", error)
     return PyTorch(model, settings, device)
@@ -43,13 +44,17 @@ class Embedder:
     """Call it with crops to get float32 N x D features: raw, and the mean of image and mirror unless that is off.
 
     `precision` names what runs. An image's features do not depend on its batch mates. `model` is left as it was.
+    `ranges`, from `int8.calibrate`, put a CPU's convolutions in int8.
     """
 
-    def __init__(self, model: FaceModel, settings: ExtractSettings, device: str = "auto") -> None:
+    def __init__(
+        self, model: FaceModel, settings: ExtractSettings, device: str = "auto", ranges: Ranges | None = None
+    ) -> None:
+        self.model, self.settings = model, settings
         self.preprocessing = model.preprocessing
         self.dimension = model.dimension
         self.mirror = bool(settings.mirror)
-        self.backend = _backend(model, settings, hardware.choose_device(device))
+        self.backend = _backend(model, settings, hardware.choose_device(device), ranges)
         self.device, self.precision = self.backend.device, self.backend.precision
         self._recent: dict[object, np.ndarray] = {}
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
 from curation import schema, storage
 from curation.data.shards import Manifest, Shard, content_digests, embedding_matrix, embedding_table, unit_vectors
@@ -19,7 +20,7 @@ from curation.models.settings import ExtractSettings
 from curation.progress import console, progress
 from curation.runs import labels, revisions
 from curation.runs.run import Run
-from curation.runtime import preprocessing, spread
+from curation.runtime import preprocessing, samples, spread
 
 if TYPE_CHECKING:
     from curation.cleaning.model.photos import Images
@@ -27,13 +28,14 @@ if TYPE_CHECKING:
     from curation.models.face import FaceModel
 
 RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
+INT8_MIN_IMAGES, INT8_SAMPLE = 2000, 64  # trying it costs as much as it saves on some hundreds
 
 
 class _Worker:
     """Gives each job the one embedder of its process."""
 
-    def __init__(self, model: "FaceModel", settings: ExtractSettings, device: str) -> None:
-        self.arguments = (model, settings, device)
+    def __init__(self, model: "FaceModel", settings: ExtractSettings, device: str, ranges: list | None) -> None:
+        self.arguments = (model, settings, device, ranges)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), self.arguments
@@ -58,6 +60,7 @@ class _Teacher:
             locating.digest(path), mirror, self.settings.precision, self.settings.compile, revisions.EMBEDDING
         )
         self.folder = f"embeddings/{key}"
+        self.ranges: list | None = None  # for int8
 
     @cached_property
     def model(self) -> "FaceModel":
@@ -67,7 +70,7 @@ class _Teacher:
 
     @cached_property
     def worker(self) -> _Worker:
-        return _Worker(self.model, self.settings, self.runtime.device)
+        return _Worker(self.model, self.settings, self.runtime.device, self.ranges)
 
     def map(self, jobs: Iterable[Callable[["Embedder"], Any]], images: int) -> Iterator[Any]:
         worker = self.worker
@@ -75,6 +78,19 @@ class _Teacher:
 
     def shard(self, source: Shard, *also: Any) -> Shard:
         return Shard(f"{self.folder}/{storage.digest(source.name, *also)}.parquet", source.rows)
+
+    def try_int8(self) -> None:
+        """Go over to int8 if a sample shows no loss. The shards then depend on the sample, through the ranges."""
+        files = samples.pictures(self.images, INT8_SAMPLE)
+        verdict = f"{self.images.store}/{self.folder}/{storage.digest([xxh3_64_hexdigest(f) for f in files])}.json"
+        try:
+            ranges = schema.read_json(verdict)["ranges"]
+        except (CurationError, OSError):
+            [ranges] = self.map([partial(_calibrate, files)], self.images.rows)
+            schema.write_json(verdict, {"ranges": ranges})
+        if ranges:
+            self.ranges, self.folder = ranges, f"embeddings/{storage.digest(self.folder, ranges)}"
+            vars(self).pop("worker", None)
 
     def embed(self, check: bool) -> Manifest:
         images = self.images
@@ -112,6 +128,12 @@ class _Teacher:
                     advance(count)
             console.print(f"Added the mirror image of {total:,} whose label is in doubt.")
         return replace(first, shards=tuple(shards))
+
+
+def _calibrate(files: list[bytes], embed: "Embedder") -> list | None:
+    from curation.models import int8
+
+    return int8.calibrate(embed, files)
 
 
 def _embed_shard(source: str, target: str, embed: "Embedder") -> tuple[int, str]:
@@ -156,7 +178,11 @@ def embed(run: Run, images: Manifest, model: Path) -> Manifest:
 
 
 def embed_labelled(run: Run, images: Manifest, model: Path) -> Manifest:
-    """The same for a teacher from elsewhere. The labels test its preprocessing, and say where the mirror is needed."""
+    """The same for a teacher from elsewhere, whose preprocessing the labels test.
+
+    With `mirror: auto` it does no more than cleaning needs: int8 where that loses nothing, and the mirror only where
+    the label is in doubt.
+    """
     from curation.cleaning import doubt
 
     settings = run.config.extract
@@ -164,6 +190,8 @@ def embed_labelled(run: Run, images: Manifest, model: Path) -> Manifest:
     teacher = _Teacher(run, images, model, bool(settings.mirror) and not sparing)
     if not sparing:
         return teacher.embed(settings.check_preprocessing)
+    if settings.precision == "auto" and run.config.runtime.device != "cuda" and images.rows >= INT8_MIN_IMAGES:
+        teacher.try_int8()
     # The choice reads every embedding twice, so its outcome is kept too.
     outcome = f"{images.store}/{teacher.folder}/{storage.digest([shard.name for shard in images.shards])}.json"
     with suppress(CurationError, OSError):

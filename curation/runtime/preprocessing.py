@@ -6,37 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
-import xxhash
 
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.models import locating
+from curation.runtime import samples
 
 if TYPE_CHECKING:
     from curation.models.embedder import Embedder
     from curation.models.face import Preprocessing
-
-FIRST_ROWS = 50_000  # the pairs come from these, so that only a few shards are read
-
-
-def _pairs(images: Manifest, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of images that share a label, P x 2, and their labels. No label has two before all have one."""
-    tables = images.take(np.arange(min(images.rows, FIRST_ROWS)), ["source", "label", "key"])
-    rows = pl.concat(map(pl.DataFrame, tables)).with_row_index("row")
-    rows = rows.with_columns(
-        draw=pl.Series([xxhash.xxh3_64_intdigest(key.encode()) for key in rows["key"]], dtype=pl.UInt64)
-    )
-    rows = rows.with_columns(label=pl.struct("source", "label").rank("dense")).sort("draw", "row")
-    pairs = (
-        rows.with_columns(turn=pl.int_range(pl.len()).over("label") // 2)
-        .group_by("label", "turn", maintain_order=True)
-        .agg("row", pl.col("draw").last())
-        .filter(pl.col("row").list.len() == 2)
-        .sort("turn", pl.col("draw") % (1 << 32), "label")  # the high bits are ordered already, and favour large labels
-        .head(count)
-    )
-    return np.array(pairs["row"].to_list(), np.int64).reshape(-1, 2), pairs["label"].to_numpy()
 
 
 def _words(preprocessing: "Preprocessing") -> str:
@@ -64,8 +42,6 @@ def check(images: Manifest, model: Path) -> Callable[["Embedder"], None]:
     """A job for whichever process holds the model. It carries its images, and raises what the user must know."""
     from curation.models.trial import ROUNDS
 
-    pairs, label = _pairs(images, ROUNDS[-1])
-    rows = np.sort(pairs, None)
-    files = [file for table in images.take(rows, ["image"]) for file in table["image"].to_pylist()]
+    files, label = samples.pairs(images, ROUNDS[-1])
     sidecar = next((file for file in locating.sidecars(model) if file.suffix != ".json"), model.with_suffix(".yaml"))
-    return partial(_judge, [files[place] for place in np.searchsorted(rows, pairs.ravel())], label, model, sidecar)
+    return partial(_judge, files, label, model, sidecar)

@@ -120,7 +120,7 @@ class Watcher:  # stops the process before the telemetry could start
         if "telemetry" in name and "openvino" in name:
             sys.exit(f"{name} was imported")
 sys.meta_path.insert(0, Watcher)
-from curation.models.backends.openvino import library
+from curation.models.backends.openvino_graphs import library
 assert "CPU" in library().Core().get_versions("CPU") and "openvino.tools.ovc" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env=os.environ | {"HOME": str(tmp_path)})

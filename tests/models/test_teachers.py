@@ -1,21 +1,25 @@
 """Teachers in whole runs: by name, as modules, fed wrongly, and with the mirror on doubtful images alone."""
 
+import io
 import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 import curation
 from curation import cli, config
 from curation.cleaning import doubt
 from curation.data.shards import embedding_matrix
-from curation.models import catalogue, loading, trial
+from curation.models import catalogue, int8, loading, trial
+from curation.models.backends import openvino, openvino_graphs
 from curation.models.embedder import Embedder
 from curation.models.settings import ExtractSettings
 from curation.runs.run import Run
+from curation.runtime import embedding
 
 QUICK = {"report.images": False, "runtime.ray": "never"}
 
@@ -120,5 +124,26 @@ def test_clean_mirrors_the_doubtful_alone_whatever_the_shards(demo_faces, untrai
     assert 0.1 < changed.mean() < 0.5
     np.testing.assert_allclose(sparing[changed], mirrored[changed], atol=1e-3)
     assert np.array_equal(clean("small shards", ingest_shard_rows=40), sparing)
-    monkeypatch.setattr(doubt, "doubtful", None)
-    assert np.array_equal(clean("run"), sparing)  # all from the store
+
+    monkeypatch.setattr(embedding, "INT8_MIN_IMAGES", 10)
+    monkeypatch.setattr(openvino_graphs, "INT8_PRODUCTS", 0)
+    quick = clean("run")
+    assert (quick != sparing).any(1).all() == openvino.has_bfloat16() and np.abs(quick - sparing).max() < 0.05
+    assert np.array_equal(clean("small shards", ingest_shard_rows=40), quick)
+    monkeypatch.setattr(loading, "load", None)
+    assert np.array_equal(clean("run"), quick)  # all from the store
+
+
+@pytest.mark.skipif(not openvino.has_bfloat16(), reason="int8 is not used on this CPU")
+def test_int8_is_taken_only_where_a_sample_shows_no_loss(people, shared, monkeypatch):
+    crops = [files[0].read_bytes() for files in people[:48]]
+    embed = Embedder(loading.load(shared / "models" / "w600k_mbf.onnx"), ExtractSettings(mirror=False), "cpu")
+    assert int8.calibrate(embed, crops[:32]) is None  # too light to gain
+    monkeypatch.setattr(openvino_graphs, "INT8_PRODUCTS", 0)
+    quick = Embedder(embed.model, embed.settings, "cpu", int8.calibrate(embed, crops[:32]))
+    cosines = torch.cosine_similarity(*(torch.from_numpy(each(crops[32:])) for each in (embed, quick)))
+    assert quick.precision == "int8" and 0.98 < cosines.min() < 0.9995
+    assert np.array_equal(quick.embed_pixels(map(quick.pixels, crops[:40:-1])), quick(crops[:40:-1]))
+    grey = io.BytesIO()
+    Image.new("RGB", (112, 112), "grey").save(grey, "PNG")  # which shows nothing of the ranges that faces reach
+    assert int8.calibrate(embed, [grey.getvalue()] * 16 + crops[:16]) is None

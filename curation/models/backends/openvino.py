@@ -1,116 +1,87 @@
 """OpenVINO as the back end for CPUs. Each core runs whole batches, so the number of cores changes no result."""
 
-import sys
 from collections import deque
 from collections.abc import Iterable
+from functools import cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import torch
 
-from curation.models import export, frozen
+from curation.models import export
+from curation.models.backends import openvino_graphs as graphs
 from curation.models.face import FaceModel, Preprocessing
+from curation.models.frozen import Frozen
 from curation.models.settings import ExtractSettings
 
 BATCH = 4  # more gains nothing, and spills out of a core's cache
-GROUP_CHANNELS = 8  # a grouped convolution with fewer leaves most of each vector register idle
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
-CONVERTER = "openvino.tools.ovc"
 
 
-def library() -> Any:
-    """The `openvino` module, without its model converter: that alone has telemetry, and reports being imported."""
-    hidden = sys.modules.setdefault(CONVERTER, None) is None  # type: ignore[arg-type]
-    try:
-        import openvino
-    finally:
-        if hidden:
-            del sys.modules[CONVERTER]
-    return openvino
+@cache
+def has_bfloat16() -> bool:
+    """Whether the CPU has bfloat16. Those that do also have int8 products that cannot overflow, as AVX2's can."""
+    return "BF16" in graphs.library().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def _stored(source: Any) -> np.ndarray | None:
-    """The weights behind an input, if they are a constant that is at most reshaped."""
-    node = source.get_node()
-    while node.get_type_name() in ("Reshape", "Unsqueeze", "Identity"):
-        node = node.input_value(0).get_node()
-    return node.get_data().reshape(list(source.get_shape())) if node.get_type_name() == "Constant" else None
-
-
-def _widen_groups(weights: np.ndarray) -> np.ndarray:
-    """Groups x outputs x inputs x H x W, with neighbouring groups joined along a diagonal. Depthwise stays as it is."""
-    groups, outputs, inputs, *kernel = weights.shape
-    joined = GROUP_CHANNELS // inputs
-    if inputs == 1 or joined < 2 or groups % joined:
-        return weights
-    wide = np.einsum("gmoi...,mn->gmoni...", weights.reshape(-1, joined, outputs, inputs, *kernel), np.eye(joined))
-    return wide.reshape(-1, joined * outputs, joined * inputs, *kernel).astype(weights.dtype)
-
-
-def _open_prelu(features: Any, slope: np.ndarray) -> Any:
-    """As plain arithmetic in a pass of its own, it takes half the time that it adds to a convolution when fused."""
-    operators, shape = library().opset13, list(features.get_shape())
-    if slope.shape == tuple(shape[1:2]):  # per channel, as MXNet has it
-        slope = slope.reshape(-1, *[1] * (len(shape) - 2))
-    zero, slope = (operators.constant(np.ascontiguousarray(value, slope.dtype)) for value in (0, slope))
-    return operators.add(
-        operators.maximum(features, zero), operators.multiply(operators.minimum(features, zero), slope)
-    )
-
-
-def _rewrite(graph: Any) -> None:
-    """Changes that leave the function as it is, and lead OpenVINO to quicker kernels."""
-    for node in graph.get_ordered_ops():
-        kind = node.get_type_name()
-        if kind not in ("GroupConvolution", "PRelu") or (weights := _stored(node.input_value(1))) is None:
-            continue
-        if kind == "PRelu":
-            node.output(0).replace(_open_prelu(node.input_value(0), weights).output(0))
-        else:
-            wide = library().opset13.constant(np.ascontiguousarray(_widen_groups(weights)))
-            node.input(1).replace_source_output(wide.output(0))
-    graph.validate_nodes_and_infer_types()
+def _as_onnx(network: torch.nn.Module, size: int) -> tuple[bytes, int]:
+    """The graph, and a number of images that it is sure to take."""
+    if isinstance(network, Frozen):
+        return network.graph() or export.trace(network.layers(), size, network.length), network.length
+    return export.trace(export.on_cpu(network), size), 1
 
 
 class OpenVino:
+    """With `ranges`, which `observe` gives, the convolutions run in int8."""
+
     device = torch.device("cpu")
 
-    def __init__(self, model: FaceModel, settings: ExtractSettings) -> None:
-        network, self.size, self.core = model.network, model.preprocessing.size, library().Core()
-        if isinstance(network, frozen.Frozen):
-            content, length = (
-                network.graph() or export.trace(network.layers(), self.size, network.length),
-                network.length,
-            )
-        else:
-            content, length = export.trace(export.on_cpu(network), self.size), 1
-        native = "bfloat16" if "BF16" in self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "float32"
+    def __init__(self, model: FaceModel, settings: ExtractSettings, ranges: graphs.Ranges | None = None) -> None:
+        self.core, self.size, self.dimension = graphs.library().Core(), model.preprocessing.size, model.dimension
+        self.content, length = _as_onnx(model.network, self.size)
+        native, ranges = ("bfloat16", ranges) if has_bfloat16() else ("float32", None)
         self.hint = PRECISIONS[native if settings.precision == "auto" else settings.precision]
-        self.batch, self.dimension = BATCH if length == 1 else 2 * length, model.dimension
+        self.batch = BATCH if length == 1 else 2 * length
         try:
-            self._compile(content, self.batch)
+            self._start(self.batch, ranges)
             takes_batches = self._keeps_images_apart()
         except RuntimeError:
             takes_batches = False
         if not takes_batches:
-            self._compile(content, length)
+            self._start(length, ranges)
 
-    def _compile(self, content: bytes, length: int) -> None:
-        graph, threads = self.core.read_model(content), torch.get_num_threads()
-        graph.reshape([length, 3, self.size, self.size])
-        _rewrite(graph)
-        options: dict[str, Any] = {
-            "NUM_STREAMS": threads,
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_CPU_PINNING": False,
-        }
+    def _graph(self) -> Any:
+        graph = self.core.read_model(self.content)
+        graph.reshape([self.length, 3, self.size, self.size])
+        graphs.simplify(graph)
+        return graph
+
+    def _compile(self, graph: Any, threads: int) -> Any:
+        options: dict[str, Any] = {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads}
+        options |= {"ENABLE_CPU_PINNING": False}  # several processes would all take the first cores
         options |= {"INFERENCE_PRECISION_HINT": self.hint, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        compiled = self.core.compile_model(graph, "CPU", options)
-        running = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        self.precision = next(name for name, short in PRECISIONS.items() if short == running)
-        self.length = length
+        return self.core.compile_model(graph, "CPU", options)
+
+    def _start(self, length: int, ranges: graphs.Ranges | None) -> None:
+        self.length, threads = length, torch.get_num_threads()
+        graph = self._graph()
+        if ranges:
+            graphs.quantise(graph, ranges)
+        compiled = self._compile(graph, threads)
+        floats = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.precision = "int8" if ranges else next(name for name, short in PRECISIONS.items() if short == floats)
         self.requests = [compiled.create_infer_request() for _ in range(1 if threads == 1 else 2 * threads)]
+
+    def observe(self, pixels: np.ndarray, preprocessing: Preprocessing) -> graphs.Ranges | None:
+        """What int8 must cover on these crops; None where it is not on offer, or would gain little."""
+        if not has_bfloat16() or (observer := graphs.observer(self._graph())) is None:
+            return None
+        request, images = self._compile(observer, 1).create_infer_request(), _normalised(pixels, preprocessing, False)
+        batches = np.resize(images, (-(-len(images) // self.length), self.length, *images.shape[1:]))
+        bounds = list(zip(*(request.infer(batch).to_tuple() for batch in batches), strict=True))
+        pairs = zip(bounds[::2], bounds[1::2], strict=True)
+        return [[np.min(least, 0).tolist(), np.max(most, 0).tolist()] for least, most in pairs]
 
     def _keeps_images_apart(self) -> bool:
         """Whether an image's features are the same, bit for bit, in another place and among other images."""
