@@ -46,6 +46,7 @@ stages:
     cmd: curation stage evolve
     deps:
       - outputs/fingerprint/evolve.json
+      - outputs/ingest
       - outputs/extract
       - outputs/teacher
     params:

@@ -1,6 +1,7 @@
 # The demo, which `make demo` runs. `curation init` starts a project of your own from configs/params.yaml.
 sources: [demo/faces]
 ingest:
+  align: never  # the drawn faces are crops
   shard_rows: 512
 teacher:  # drawn faces are easy: small images and short runs will do
   model: null

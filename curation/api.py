@@ -103,7 +103,7 @@ def clean(
     """
     inputs, frame = data, None
     if labels is not None or not isinstance(data, Name | Sequence):
-        inputs, frame = in_memory.file(Path(out).expanduser()), in_memory.as_frame(data, labels)
+        inputs, frame = in_memory.file(Path(out).expanduser()), in_memory.as_frame(data, labels, settings or {})
     with module.as_file(model, Path(out)) as name:
         run = _start_cleaning(cast(Inputs, inputs), out, name, method, overrides, settings)
         with draft.locked(run):
@@ -148,7 +148,8 @@ def embed(inputs: Inputs, model: Model, out: Name, *, settings: Settings = None)
     from curation.stages import extract
 
     with module.as_file(model, Path(out)) as name:
-        run = _start({"extract.mirror": True} | _values(settings, {"teacher.model": name}, inputs), out)
+        defaults = {"extract.mirror": True, "ingest.labels": "unchecked"}
+        run = _start(defaults | _values(settings, {"teacher.model": name}, inputs), out)
         _check(run, [*table.outputs(stages := table.through("extract")), EMBEDDINGS])
         with sequence.running(run, stages, [EMBEDDINGS], "Embedding") as made:
             extract.embeddings(made).join(made.path(EMBEDDINGS))
@@ -191,6 +192,7 @@ def train(
 
         manifest = ingest.manifest(made)
         label = labels.cleaned(manifest, map_file) if map_file else labels.original(manifest)
+        label = labels.without_test_splits(label, manifest, run.config.ingest)
         origin = labels.describe(map_file) if map_file else None
         fitting.fit(made, run.config.retrain, manifest, label, run.out / DRAFT, origin)
     return run.out / "model.onnx"

@@ -73,6 +73,8 @@ MODEL_SETTINGS = ("teacher.model", "teacher.start_from", "retrain.start_from")
 PATH_SETTINGS = (
     *MODEL_SETTINGS,
     "ingest.detector",
+    "ingest.image_root",
+    "ingest.tables",
     "merge.overrides",
     "evaluate.pairs",
     "evaluate.images",
@@ -92,11 +94,13 @@ def _names_a_teacher(config: Config, setting: str) -> bool:
 def relocated(config: Config, move: Callable[[str], str]) -> Config:
     """With `move` applied to each local path."""
 
-    def moved(name: str | None) -> str | None:
+    def moved(name: Any) -> Any:
+        if isinstance(name, tuple):
+            return list(map(moved, name))
         return move(name) if name and "://" not in name else name
 
     paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS if not _names_a_teacher(config, name)}
-    return validate(assign(dataclasses.asdict(config), {**paths, "sources": list(map(moved, config.sources))}))
+    return validate(assign(dataclasses.asdict(config), {**paths, "sources": moved(config.sources)}))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -118,7 +122,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise CurationError(f"--set {assignment}: expected section.name=value.")
         try:
-            values[name] = YAML(typ="safe").load(text) if text in ("", "null") or text.startswith("[") else text
+            values[name] = YAML(typ="safe").load(text) if text in ("", "null") or text[:1] + text[-1:] == "[]" else text
         except YAMLError as error:
             raise CurationError(f"--set {assignment}: {error}") from error
     return values
@@ -164,6 +168,8 @@ def _lower_choices(value: Any, kind: Any) -> Any:
     if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
         kinds = get_type_hints(kind)
         return {name: _lower_choices(item, kinds.get(name)) for name, item in value.items()}
+    if kind == tuple[str, ...] | None and isinstance(value, str):  # a list may be written a,b
+        return [item.strip() for item in value.split(",")]
     return value.lower() if get_origin(kind) is Literal and isinstance(value, str) else value
 
 

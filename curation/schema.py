@@ -149,7 +149,7 @@ def _open(location: storage.Location) -> Iterator[pq.ParquetFile]:
     try:
         # Through a Python file, Arrow reads small row groups several times slower, and its threads can abort the exit.
         remote = "://" in str(location)
-        with storage.open_read(location) if remote else pa.OSFile(str(location)) as file:
+        with storage.open_read(location, read_ahead=False) if remote else pa.OSFile(str(location)) as file:
             parquet = pq.ParquetFile(file, pre_buffer=remote)
             check_version((parquet.schema_arrow.metadata or {}).get(VERSION_KEY.encode()), location)
             yield parquet

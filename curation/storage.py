@@ -54,9 +54,10 @@ def remove(location: Location) -> None:
     filesystem.rm_file(path)
 
 
-def open_read(location: Location) -> BinaryIO:
+def open_read(location: Location, *, read_ahead: bool = True) -> BinaryIO:
+    """Without `read_ahead`, only the bytes that are asked for are fetched from a remote file."""
     filesystem, path = resolve(location)
-    return filesystem.open(path, "rb")
+    return filesystem.open(path, "rb", **({} if read_ahead else {"cache_type": "none"}))
 
 
 @contextmanager

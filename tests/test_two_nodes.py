@@ -15,6 +15,8 @@ import curation
 from curation import CurationError
 from curation.cleaning.model import shots
 from curation.config import RuntimeSettings
+from curation.data.sharding import put
+from curation.data.shards import Manifest
 from curation.models.hardware import usable_gpus
 from curation.runs.deciding import Case
 from curation.runtime import cluster, gpus
@@ -175,3 +177,15 @@ def test_a_mistyped_bucket_is_not_created(bucket, planted, tmp_path):
     with pytest.raises(CurationError, match="no bucket fases"):
         curation.clean(planted, tmp_path, settings={"runtime.store": "s3://fases/store"})
     assert fsspec.filesystem("s3").ls("", refresh=True) == ["faces"]
+
+
+def test_labels_are_read_from_s3_without_the_images(bucket, monkeypatch):
+    import s3fs
+
+    images = [os.urandom(3700) for _ in range(2048)]
+    rows = {"source": "faces", "key": [f"{n // 9}/{n}.jpg" for n in range(2048)], "label": "ann", "image": images}
+    manifest = Manifest(f"{bucket}/labels", "images", (put(f"{bucket}/labels", pl.DataFrame(rows).to_arrow()),))
+    fetched, fetch = [], s3fs.core._fetch_range
+    monkeypatch.setattr(s3fs.core, "_fetch_range", lambda *a, **k: fetched.append(data := fetch(*a, **k)) or data)
+    assert manifest.read(["source", "key", "label"])["key"].to_pylist() == rows["key"]
+    assert 0 < sum(map(len, fetched)) < 0.05 * sum(map(len, images))

@@ -15,7 +15,7 @@ from curation.data.shards import Manifest, with_lists
 from curation.errors import CurationError
 from curation.progress import console, progress
 from curation.runs import private, verdicts
-from curation.runs.labels import cleaned
+from curation.runs.labels import cleaned, without_test_splits
 from curation.runs.run import Run
 from curation.stages import ingest
 
@@ -37,11 +37,11 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
     with run.whole():
         verdicts.refuse_unapplied(run)
         manifest = ingest.manifest(run)
-        if manifest.kind != "images" and format != "parquet":
+        if not manifest.has_images and format != "parquet":
             raise CurationError(
                 f"The sources of {run.out} are embeddings, with no images: only parquet can be exported."
             )
-        labels = cleaned(manifest, run.label_map)
+        labels = without_test_splits(cleaned(manifest, run.label_map), manifest, run.config.ingest)
         if not (kept := labels >= 0).any():
             raise CurationError(f"{run.label_map} keeps no image.")
         used, dense = np.unique(labels[kept], return_inverse=True)
@@ -70,8 +70,14 @@ def _write(folder: Path, format: str, rows: pa.Table, dense: np.ndarray, content
         keys = as_text(pa.array(np.arange(len(rows))))
         parquet.write(folder / PARQUET_FILE, rows.add_column(0, "key", keys), contents)
     else:
-        images = (image for table in contents for image in table["image"].to_pylist())
+        images = (image for table in contents for image in _images(table))
         schema.write_table(folder / KEYS_FILE, rows.add_column(0, "key", IMAGE_WRITERS[format](folder, dense, images)))
+
+
+def _images(table: pa.Table) -> list[bytes]:
+    if table["image"].null_count:
+        raise CurationError("Some of the embeddings came without a readable image: only parquet can be exported.")
+    return table["image"].to_pylist()
 
 
 def _check_target(run: Run, out: Path, is_file: bool) -> None:
@@ -94,7 +100,8 @@ def _provenance(run: Run, manifest: Manifest, kept: np.ndarray, used: np.ndarray
 def _contents(manifest: Manifest, kept: np.ndarray) -> Iterator[pa.Table]:
     start = 0
     with progress("Exporting", manifest.rows) as advance:
-        for table in manifest.tables(["image"] if manifest.kind == "images" else ["embedding", "norm"]):
+        columns = ["embedding", "norm"] * (manifest.kind == "embeddings") + ["image"] * manifest.has_images
+        for table in manifest.tables(columns):
             yield with_lists(table.filter(kept[start : start + len(table)]))
             start += len(table)
             advance(len(table))

@@ -103,7 +103,9 @@ def _people(keys: list[str], same: Iterable[bool]) -> dict[str, str]:
 def _embed(run: Run, source: str, scratch: Path) -> Manifest:
     """The benchmark through the run's own teacher. Nothing of it enters the run's store."""
     has_model = run.manifest("ingest").kind == "images"
-    settings = IngestSettings(detector=run.config.ingest.detector, prefer="images" if has_model else "embeddings")
+    settings = IngestSettings(
+        detector=run.config.ingest.detector, labels="unchecked", prefer="images" if has_model else "embeddings"
+    )
     config = replace(
         run.config, sources=(source,), ingest=settings, runtime=replace(run.config.runtime, store=None, address=None)
     )

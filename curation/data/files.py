@@ -12,6 +12,8 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from curation import storage
+
 SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db"}
 RUN_ENTRIES = {"curation.json", "ingest"}  # a folder with both is the output of a run
 
@@ -29,6 +31,18 @@ class Source:
     folder: str
     members: tuple[str, ...] = ()  # the files in `folder` that hold the records; none for identity folders
     excluded: frozenset[str] = frozenset()  # real paths of folders that are not data
+    subfolders: tuple[str, ...] = ()  # the only ones that belong to it, where splits were given one by one
+    split: str | None = None  # of the whole source
+
+    @classmethod
+    def of_file(cls, location: str) -> "Source":
+        filesystem, path = storage.resolve(location)
+        return cls(posixpath.basename(path), filesystem, posixpath.dirname(path), (posixpath.basename(path),))
+
+    @classmethod
+    def of_folder(cls, location: str) -> "Source":
+        filesystem, path = storage.resolve(location)
+        return cls(posixpath.basename(path), filesystem, path)
 
     def __str__(self) -> str:
         return self.path(self.members[0]) if len(self.members) == 1 else self.folder
@@ -69,10 +83,11 @@ class Source:
 
     def walk(self) -> Iterator[File]:
         """The files at every depth, in a fixed order. Links are followed; hidden folders are not entered."""
-        if self.is_local:
-            yield from self._walk("", self.excluded)
-            return
-        for path, info in sorted(self.filesystem.find(self.folder, detail=True).items()):
+        for prefix in [f"{name}/" for name in self.subfolders] or [""]:
+            yield from self._walk(prefix, self.excluded) if self.is_local else self._walk_remote(prefix)
+
+    def _walk_remote(self, prefix: str) -> Iterator[File]:
+        for path, info in sorted(self.filesystem.find(self.path(prefix).rstrip("/"), detail=True).items()):
             name = posixpath.relpath(path, self.folder)
             if not is_hidden(posixpath.dirname(name)) and not any(path.startswith(f"{x}/") for x in self.excluded):
                 yield _remote_file(name, info)

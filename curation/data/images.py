@@ -46,6 +46,29 @@ def decode(data: bytes) -> Image.Image:
         raise UnreadableImage(str(error) or type(error).__name__) from error
 
 
+def pixels(data: bytes) -> np.ndarray:
+    """`decode` as H x W x 3, for an image that is known to decode. OpenCV is twice as fast on a plain JPEG."""
+    import cv2
+
+    is_plain = extension(data) == "jpg" and b"Exif" not in data and b"Adobe" not in data  # not turned, and not CMYK
+    if is_plain and (found := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)) is not None:
+        return cv2.cvtColor(found, cv2.COLOR_BGR2RGB)
+    return np.asarray(decode(data))
+
+
+def as_jpeg(rgb: np.ndarray, quality: int) -> bytes:
+    """With the colours at full resolution."""
+    import cv2
+
+    options = [
+        cv2.IMWRITE_JPEG_QUALITY,
+        quality,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+    ]
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
 def extension(data: bytes) -> str | None:
     """The usual extension of the format that the first bytes announce."""
     return match.lastgroup if (match := SIGNATURE.match(data)) else None

@@ -1,14 +1,15 @@
 """What a format hands to ingest: parts, which yield tables of records.
 
 A table has `key`, `label` and either `image` (bytes) or `embedding` (lists). It may have `landmarks` (x1, y1 .. x5, y5)
-and `box` (left, top, right, bottom), and `reason` and `detail` on the rows that the format itself turned down.
-Embeddings that this package wrote come with their `source` and `norm`. Any other column is the user's.
+and `box` (left, top, right, bottom), `PATH` where the image's path is not its key, and `reason` and `detail` on the
+rows that the format itself turned down. Embeddings that this package wrote come with their `source` and `norm`.
+Any other column is the user's.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +23,10 @@ BATCH_BYTES = 64 << 20
 NOT_OPENED = "could not be opened: "  # starts the detail of a reject that may be readable the next time
 EMBEDDINGS_PER_IMAGE = 8  # scales `shard_rows`
 
+PATH = "_path"
 COLUMNS = {
     "key": pa.string(),
+    PATH: pa.string(),
     "label": pa.string(),
     "image": pa.binary(),
     "landmarks": pa.list_(pa.float64()),
@@ -55,12 +58,24 @@ class Cause(StrEnum):
     METADATA = "metadata"  # never meant as an image: counted, and not listed among the rejects
 
 
+class Origin(NamedTuple):
+    """Where labels were read from, in the words of a message."""
+
+    what: str  # "folder level 2"
+    change: str  # a sentence on the setting that reads others
+    absent: str = "the label is empty"
+    is_tree: bool = False  # the keys are paths, whose other folders might name the people
+
+
 @dataclass(frozen=True)
 class Part:
     """A piece of a source that one worker reads."""
 
     inputs: Any  # JSON-like; changes whenever what `read` yields may change
     read: Callable[[], Iterator[pa.Table]]  # picklable
+    origin: Origin
+    member: str = ""  # the file that it comes from, in a source of several
+    tables: tuple[Any, ...] = ()  # the `Join`s that the format found beside the images
 
 
 class Format(Protocol):

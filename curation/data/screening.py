@@ -1,6 +1,5 @@
 """Accept or reject each record of a table, aligning the photos among them."""
 
-import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation import schema
-from curation.data import integrity
-from curation.data.alignment import CROP_SIZE, align
+from curation.data import framing, integrity
+from curation.data.alignment import CROP_SIZE, aligned_pixels
 from curation.data.detection import Detector
-from curation.data.images import OversizedImage, decode
+from curation.data.framing import Framing
+from curation.data.images import OversizedImage, as_jpeg, pixels
 from curation.data.records import COLUMNS, MAX_RECORD_BYTES, Cause, Record, pending, reject, rejected, with_column
 from curation.data.settings import IngestSettings
 from curation.data.shards import embedding_table
@@ -31,17 +31,18 @@ class Screened:
     counts: dict[str, int]
 
 
-def screen(table: pa.Table, source: str, settings: IngestSettings, detector: Detector | None) -> Screened:
-    for name, cause in (("key", Cause.NO_KEY), ("label", Cause.NO_LABEL)):
-        blank = pc.equal(pc.utf8_trim_whitespace(table[name]), "").fill_null(True)
-        table = reject(table, blank, cause, f"the {name} is empty")
+def screen(
+    table: pa.Table, source: str, settings: IngestSettings, frames: Framing, detector: Detector | None
+) -> Screened:
     if "source" not in table.column_names:
         table = table.append_column("source", pa.repeat(source, len(table)))
     counts: dict[str, int] = {}
     if "embedding" in table.column_names:
         table, accepted = _embeddings(table)
+        if "image" in table.column_names:
+            accepted, counts = _with_pictures(accepted, _rows(table["image"], pending(table)).combine_chunks())
     else:
-        table, counts = _images(table, settings, detector)
+        table, counts = _images(table, settings, frames, detector)
         accepted = _rows(table.select(schema.IMAGE_SHARD.names), pending(table))
     kept = pending(table)
     for name in [name for name in table.column_names if name not in (*COLUMNS, "embedding", "norm", "source")]:
@@ -80,7 +81,17 @@ def _embeddings(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     return table, _rows(shard, pending(table)[rows])
 
 
-def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None) -> tuple[pa.Table, dict[str, int]]:
+def _with_pictures(shard: pa.Table, images: pa.BinaryArray) -> tuple[pa.Table, dict[str, int]]:
+    """The images that embeddings came with, as they are. One that does not decode is left out, and its row stays."""
+    sizes, _ = integrity.measure(images, np.ones(len(images), bool))
+    decodes = sizes[:, 0] > 0
+    counts = {"other_size": int((decodes & (sizes != CROP_SIZE).any(axis=1)).sum())}
+    return shard.append_column("image", pc.if_else(decodes, images, None)), counts
+
+
+def _images(
+    table: pa.Table, settings: IngestSettings, frames: Framing, detector: Detector | None
+) -> tuple[pa.Table, dict[str, int]]:
     images = table["image"].chunk(0) if table["image"].num_chunks == 1 else table["image"].combine_chunks()
     table = reject(table, images.is_null(), Cause.MISSING, "the record holds no image")
     oversized = pc.greater(pc.binary_length(images), MAX_RECORD_BYTES).fill_null(False)
@@ -92,18 +103,20 @@ def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None
     }
 
     width, height = sizes.T
-    crop = width == height
-    if settings.align != "never":
-        # Small squares count as crops only in a source that has no photos.
-        crop &= (settings.align == "auto") & ((width == CROP_SIZE) if detector else (width <= CROP_SIZE))
-        if "landmarks" in table.column_names:
-            crop &= np.asarray(table["landmarks"].is_null())
-    for row in np.flatnonzero((width > 0) & ~crop).tolist():
+    crop = (width > 0) & np.isin(framing.shapes(width, height), frames.crops)
+    if "landmarks" in table.column_names and settings.align != "never":
+        crop &= np.asarray(table["landmarks"].is_null())
+    as_it_is = crop & (width == height) & ((width <= CROP_SIZE) | (settings.align == "never"))
+    rows = np.flatnonzero((width > 0) & ~as_it_is)
+    needed = table.select([name for name in ("key", "image", "landmarks", "box") if name in table.column_names])
+    for row, record in zip(rows.tolist(), needed.take(rows).to_pylist(), strict=True):
         size = f"{width[row]} x {height[row]} pixels"
-        if settings.align == "never":
+        if crop[row]:
+            record["landmarks"] = framing.template(width[row], height[row])
+        if settings.align == "never" and not crop[row]:
             changes[row] = rejected(Cause.NOT_ALIGNED, f"{size} is not square, and ingest.align is never")
         else:
-            changes[row] = _aligned(table.slice(row, 1).to_pylist()[0], size, detector)
+            changes[row] = _aligned(record, size, frames, detector)
 
     for name in ("image", "reason", "detail"):
         if values := {row: change[name] for row, change in sorted(changes.items()) if name in change}:
@@ -115,7 +128,7 @@ def _images(table: pa.Table, settings: IngestSettings, detector: Detector | None
     if detector:  # the source may have scores of its own, for the images that it has cropped
         table = with_column(table, schema.DETECTOR_SCORE, _scores(table, changes))
     aligned = sum("image" in change for change in changes.values())
-    return table, {"aligned": aligned, "other_size": int((crop & (width > 0) & (width != CROP_SIZE)).sum())}
+    return table, {"aligned": aligned, "other_size": int((as_it_is & (width != CROP_SIZE)).sum())}
 
 
 def _scores(table: pa.Table, changes: dict[int, Record]) -> pa.Array:
@@ -124,19 +137,17 @@ def _scores(table: pa.Table, changes: dict[int, Record]) -> pa.Array:
     return pl.Series(found, dtype=pl.Float32).fill_null(pl.Series(given).cast(pl.Float32, strict=False)).to_arrow()
 
 
-def _aligned(record: Record, size: str, detector: Detector | None) -> Record:
-    photo = decode(record["image"])
+def _aligned(record: Record, size: str, frames: Framing, detector: Detector | None) -> Record:
+    photo = pixels(record["image"])
     change: Record = {}
-    if (landmarks := record.get("landmarks")) is None:
-        if detector is None:
-            raise NeedsDetector(f"{record['key']} ({size})")
-        if (face := detector.find(photo, record.get("box"))) is None:
-            return rejected(Cause.NO_FACE, f"no face found in {size}")
-        landmarks, change[schema.DETECTOR_SCORE] = face
     try:
-        crop = align(photo, landmarks)
+        if (landmarks := record.get("landmarks")) is None:
+            if detector is None:
+                raise NeedsDetector(f"{record['key']} ({size})")
+            if (face := detector.find(photo, frames.box(record), upright=frames.upright)) is None:
+                return rejected(Cause.NO_FACE, f"no face found in {size}")
+            landmarks, change[schema.DETECTOR_SCORE] = face.landmarks, face.score
+        crop = aligned_pixels(photo, landmarks)
     except ValueError as error:
         return rejected(Cause.BAD_LANDMARKS, str(error))
-    encoded = io.BytesIO()
-    crop.save(encoded, "JPEG", quality=JPEG_QUALITY, subsampling=0, comment=b"")
-    return change | {"image": encoded.getvalue()}
+    return change | {"image": as_jpeg(crop, JPEG_QUALITY)}

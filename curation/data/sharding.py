@@ -17,6 +17,7 @@ import xxhash
 from curation import schema, storage
 from curation.data import forgotten
 from curation.data.detection import Detector
+from curation.data.framing import Framing
 from curation.data.records import BATCH_BYTES, NOT_OPENED, Part, with_column
 from curation.data.screening import NeedsDetector, screen
 from curation.data.settings import IngestSettings
@@ -33,6 +34,8 @@ class Receipt:
     contents: list[str] = field(default_factory=list)  # "images", or "embeddings of D values"
     sources: list[str] = field(default_factory=list)  # the values of the `source` column
     counts: Counter[str] = field(default_factory=Counter)
+    origin: list = field(default_factory=list)  # of a whole source: the `Origin` of its labels
+    notice: str = ""  # and what its sample showed
 
     def add(self, other: "Receipt") -> None:
         self.shards += other.shards
@@ -55,7 +58,15 @@ class Receipt:
             saved = schema.read_json(f"{store}/receipts/{key}.json")
             shards, rejects = ([Shard(**shard) for shard in saved[name]] for name in ("shards", "rejects"))
             if all(shard.is_in(store) for shard in shards + rejects):
-                return cls(shards, rejects, saved["contents"], saved["sources"], Counter(saved["counts"]))
+                return cls(
+                    shards,
+                    rejects,
+                    saved["contents"],
+                    saved["sources"],
+                    Counter(saved["counts"]),
+                    saved["origin"],
+                    saved["notice"],
+                )
         return None
 
 
@@ -85,8 +96,10 @@ def read_rejects(store: str, shards: Iterable[Shard]) -> pa.Table:
 class Sharder:
     """The worker: called with a part and its receipt's key. A call for the detector is returned, not raised."""
 
-    def __init__(self, store: str, source: str, settings: IngestSettings, detector: bytes | None) -> None:
-        self.store, self.source, self.settings = store, source, settings
+    def __init__(
+        self, store: str, source: str, settings: IngestSettings, frames: Framing, detector: bytes | None
+    ) -> None:
+        self.store, self.source, self.settings, self.frames = store, source, settings, frames
         self.detector = Detector(detector, settings.detector) if detector is not None else None
         self.forgotten = forgotten.Forgotten.load(f"{store}/{forgotten.FILE}")
 
@@ -106,14 +119,16 @@ class Sharder:
         def flush() -> None:
             table = pa.concat_tables(held, promote_options="default")
             held.clear()
-            is_images = "image" in table.column_names
+            is_images = "embedding" not in table.column_names
             content = "images" if is_images else f"embeddings of {table['embedding'].type.byte_width // 2} values"
             receipt.add(Receipt([put(self.store, table)], [], [content], table["source"].unique().to_pylist()))
 
         for table in part.read():
             if "image" in table.column_names:
-                table = with_column(table, schema.FILE_DIGEST, content_digests(table.select(["image"])))
-            screened = screen(table, self.source, self.settings, self.detector)
+                table = with_column(
+                    table, schema.FILE_DIGEST, pc.coalesce(content_digests(table.select(["image"])), table["key"])
+                )
+            screened = screen(table, self.source, self.settings, self.frames, self.detector)
             accepted, rejects = self.forgotten.screen(screened.accepted, screened.rejects)
             receipt.counts.update(screened.counts, records=len(table))
             if len(rejects):

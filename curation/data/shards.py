@@ -39,6 +39,11 @@ class Manifest:
     def locations(self) -> list[str]:
         return [f"{self.store}/{shard.name}" for shard in self.shards]
 
+    @property
+    def has_images(self) -> bool:
+        """Embeddings may have come with theirs."""
+        return self.kind == "images" or all("image" in schema.column_names(location) for location in self.locations)
+
     def is_whole(self) -> bool:
         return all(shard.is_in(self.store) for shard in self.shards)
 

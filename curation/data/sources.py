@@ -7,15 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from curation import storage
+from curation.data import labelling, splits
 from curation.data.files import Source, is_hidden, printable, suffix
 from curation.data.formats import archive, folder, lists, msceleb, npy, parquet, recordio, webdataset
-from curation.data.records import Format
+from curation.data.joins import Join
+from curation.data.records import Format, Part
 from curation.data.settings import IngestSettings
-from curation.data.tree import is_image
+from curation.data.tree import is_image, may_be_image
 from curation.errors import CurationError
 
 # By extension. In a folder that holds several of these, the earliest is the data.
@@ -25,6 +28,28 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys(["tar", "tgz", "zip"], archive),
     "npy": npy,
     **dict.fromkeys(["tsv", "lst", "csv", "txt"], lists),
+    **dict.fromkeys(npy.RAW_SUFFIXES, npy),
+}
+KINDS: dict[Format, str] = {
+    folder: "a folder of images",
+    archive: "an archive of folders",
+    lists: "a list of images",
+    parquet: "Parquet",
+    npy: "an array of embeddings",
+    webdataset: "WebDataset",
+    recordio: "RecordIO",
+    msceleb: "the TSV of MS-Celeb-1M",
+}
+JOINABLE = (folder, archive, lists)  # they can list their `images`
+# The formats that each setting means something to.
+SETTINGS: dict[str, tuple[Format, ...]] = {
+    "label_depth": (folder, archive),
+    "label_column": (lists, parquet, npy, webdataset),
+    "label_pattern": (folder, archive, lists, parquet, npy, webdataset),
+    "image_root": (lists,),
+    "columns": (lists, npy),
+    "tables": JOINABLE,
+    "align": (folder, archive, lists, parquet, webdataset, recordio, msceleb),
 }
 COMPRESSED_TAR = (".tar.gz", ".tar.bz2", ".tar.xz")
 BESIDE_THE_DATA = ("keys.parquet", "labels.npy", "label.npy", ".txt")
@@ -67,6 +92,7 @@ def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()
         raise CurationError("No source is given: name a folder or a file of faces.")
     excluded = frozenset(map(real_path, exclude))
     found: list[tuple[Source, Format]] = []
+    paths = []
     for number, location in enumerate(locations):
         real = PurePosixPath(real_path(location))
         if str(real) in excluded:
@@ -78,6 +104,7 @@ def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()
             filesystem, path = storage.resolve(_expanded(location))
             if not filesystem.exists(path):
                 raise CurationError(f"{location} does not exist.")
+            paths.append(path.rstrip("/"))
             steps = printable(path).strip("/").split("/")
             names = ["/".join(steps[-count:]) for count in range(1, len(steps) + 1)] + [f"{steps[-1]}~{number + 1}"]
             name = next(name for name in names if all(name != source.name for source, _ in found))
@@ -85,7 +112,24 @@ def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()
                 found.append(_in_folder(Source(name, filesystem, path.rstrip("/"), excluded=excluded)))
             else:
                 found.append(_as_files(Source(name, filesystem, posixpath.dirname(path), (posixpath.basename(path),))))
-    return found
+    return _gather(found, paths) if len(found) > 1 else found
+
+
+def _gather(found: list[tuple[Source, Format]], paths: list[str]) -> list[tuple[Source, Format]]:
+    """Splits and lists of one set that were given one by one become one source, so that a name is one label."""
+    parents, names = zip(*map(posixpath.split, paths), strict=True)
+    split_of = splits.of_siblings(names)
+    (first, _), *others = found
+    if len(set(parents)) == 1:
+        whole = replace(first, name=printable(posixpath.basename(parents[0])) or first.name, folder=parents[0])
+        if all(kind is lists and source.folder == whole.folder for source, kind in found):
+            if split_of or all(lists.share_people(first, other) for other, _ in others):
+                return [(replace(whole, members=names), lists)]
+        elif split_of and all(kind in (folder, lists) and source.folder != whole.folder for source, kind in found):
+            return [(replace(whole, members=(), subfolders=names), folder)]
+    return [
+        (replace(source, split=split_of.get(name)), kind) for (source, kind), name in zip(found, names, strict=True)
+    ]
 
 
 def _extension(name: str) -> str:
@@ -93,7 +137,7 @@ def _extension(name: str) -> str:
 
 
 def _as_files(source: Source) -> tuple[Source, Format]:
-    if (found := FORMATS.get(_extension(source.members[0]))) is None:
+    if (found := FORMATS.get(_extension(source.members[0])) or (lists if lists.matches(source) else None)) is None:
         raise CurationError(f"{source} is in no known format: give a folder, or one of .{', .'.join(FORMATS)}.")
     if found is archive and webdataset.matches(source):
         return source, webdataset
@@ -115,8 +159,12 @@ def _in_folder(source: Source) -> tuple[Source, Format]:
                 return source, folder
         elif not is_hidden(file.name):
             holders[_extension(file.name)].append(file.name)
-    for extension in FORMATS:
+    for extension, kind in FORMATS.items():
         if names := [name for name in holders[extension] if not name.lower().endswith(BESIDE_THE_DATA)]:
+            if kind is parquet and (image_folders or holders["tar"]) and not parquet.holds_faces(source.only(names[0])):
+                continue
+            if image_folders and ((kind is lists and len(names) > 1) or extension in npy.RAW_SUFFIXES):
+                break
             if len(names) == 1:  # paths in a list start at its own folder
                 source = replace(source, folder=posixpath.dirname(source.path(names[0])))
                 names = [posixpath.basename(names[0])]
@@ -124,11 +172,56 @@ def _in_folder(source: Source) -> tuple[Source, Format]:
     return source, folder
 
 
+def check_settings(found: Sequence[tuple[Source, Format]], settings: IngestSettings) -> None:
+    """A setting that no source has a use for was meant for something else."""
+
+    def applies(name: str, source: Source, kind: Format) -> bool:
+        if name in ("label_column", "columns") and settings.tables:
+            return True
+        if name == "label_column" and kind is folder:
+            return any(map(folder.describes_images, source.walk()))
+        if name == "align" and kind is parquet:
+            return parquet.shape(source, settings)[1] is None
+        return kind in SETTINGS[name]
+
+    for name in SETTINGS:
+        value = getattr(settings, name)
+        if value and value != getattr(IngestSettings, name) and not any(applies(name, *each) for each in found):
+            kinds = " or ".join(dict.fromkeys(KINDS[kind] for _, kind in found))
+            names = ", ".join(str(source) for source, _ in found)
+            raise CurationError(f"ingest.{name} is set, but cannot apply to {names}, which is read as {kinds}.")
+
+
+def parts(source: Source, found: Format, settings: IngestSettings, alone: bool = True) -> list[Part]:
+    """All records of a source, with their final labels. A source that is not `alone` need not be in every table."""
+    with reading(source):
+        joined = []
+        for file in _tables(settings) if found in JOINABLE else []:
+            images = cast(Any, found).images(source, settings)
+            if join := Join.find(file, source, images, _for_tables(found, settings)):
+                joined.append(join)
+            elif alone:
+                raise CurationError(f"{file}, in ingest.tables, names none of the images of {source}.")
+        split_of = splits.of_siblings([join.stamp.name for join in joined])
+        tables = tuple(replace(join, split=split_of.get(join.stamp.name)) for join in joined)
+        return labelling.finish(list(found.parts(source, settings)), source, tables, _for_tables(found, settings))
+
+
+def _tables(settings: IngestSettings) -> list[Source]:
+    return [Source.of_file(location) for location in settings.tables or ()]
+
+
+def _for_tables(found: Format, settings: IngestSettings) -> IngestSettings:
+    """`columns` names those of the source, if that is a list."""
+    return replace(settings, columns=None) if found is lists else settings
+
+
 def signature(source: Source, found: Format, settings: IngestSettings) -> str:
     """A digest of the names, sizes and times of a source's files."""
     content = hashlib.sha256()
     with reading(source):
-        for name, size, stamp in found.files(source, settings):
+        tables = [file.file(file.members[0]) for file in _tables(settings)]
+        for name, size, stamp in chain(found.files(source, settings), tables):
             content.update(f"{name}\0{size}\0{stamp}\0".encode(errors="surrogateescape"))
     return content.hexdigest()
 
@@ -157,11 +250,12 @@ def survey(
     dimension, counted = None, True
     for source, found in recognise(sources, exclude):
         with reading(source):
-            sizes = [max(file.size, 0) for file in found.files(source, settings)]
+            files = (file for file in found.files(source, settings) if found is not folder or may_be_image(file.name))
+            sizes = [max(file.size, 0) for file in files]
             if found in (parquet, npy):
                 count, dimension = (parquet.shape if found is parquet else npy.shape)(source, settings)
             elif found in (folder, lists):
-                count = len(sizes) - (found is lists)
+                count = len(sizes) - len(source.members)
             else:
                 count, counted = sum(sizes) // TYPICAL_CROP_BYTES, False
         records, size = records + count, size + sum(sizes)

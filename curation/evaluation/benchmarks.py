@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from curation.errors import CurationError
-from curation.evaluation import identification, ijb, packs, pairs
+from curation.evaluation import identification, ijb, packs, pairs, people
 from curation.evaluation.crops import Embed
 from curation.evaluation.roc import Scores
 from curation.evaluation.settings import EvaluateSettings
@@ -21,9 +21,10 @@ def evaluate(embed: Embed, settings: EvaluateSettings) -> Scores:
             return ijb.evaluate(embed, path)
         if {"probe", "gallery"} <= (folders := identification.find_folders(path)).keys():
             return identification.evaluate(embed, folders)
-        raise CurationError(f"{path} is not a benchmark: it needs meta/ and loose_crop/, or probe/ and gallery/.")
+        return people.evaluate(embed, path)
     if path.suffix.lower() == ".bin":
         return packs.evaluate(embed, path)
     if not settings.images:
-        raise CurationError(f"{path} lists images: name their folder with --images, or set evaluate.images.")
+        advice = pairs.folder_advice([name for pair in pairs.read_pairs(path)[0] for name in pair.images], path)
+        raise CurationError(f"{path} lists images: name their folder with --images, or set evaluate.images.{advice}")
     return pairs.evaluate(embed, path, Path(settings.images).expanduser())

@@ -1,5 +1,6 @@
 """A benchmark's images, read and embedded a block at a time."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from curation.data.alignment import CROP_SIZE
 from curation.data.images import UnreadableImage, decode
 from curation.errors import CurationError
 from curation.progress import progress
@@ -23,6 +25,13 @@ def read_image(path: Path) -> Image.Image:
         return decode(path.read_bytes())
     except (OSError, UnreadableImage) as error:
         raise CurationError(f"Cannot read {path}: {error}") from error
+
+
+def warn_unless_crop(path: Path) -> None:
+    if (size := read_image(path).size) != (CROP_SIZE, CROP_SIZE):
+        logging.getLogger(__name__).warning(
+            "%s is %d x %d. Images are resized, not aligned: faces that are not aligned score far lower.", path, *size
+        )
 
 
 def embed_blocks(embed: Embed, items: Sequence[Item], read: Callable[[Item], Image.Image]) -> Iterator[np.ndarray]:

@@ -1,25 +1,28 @@
-"""Pair lists: LFW's `pairs.txt`, and lines of `path path 0|1`."""
+"""Pair lists: LFW's `pairs.txt`, lines of `path path 0|1`, and lists that give each image of a pair a line."""
 
-import logging
 import math
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from curation.data.alignment import CROP_SIZE
-from curation.data.text_tables import read_table
+from curation.data import hints
+from curation.data.columns import Header
+from curation.data.files import Source
+from curation.data.joins import ANCHOR_ROWS
+from curation.data.text_tables import Row, TextTable, read_table
 from curation.errors import CurationError
-from curation.evaluation.crops import IMAGE_SUFFIXES, Embed, embed_all, read_image
+from curation.evaluation.crops import IMAGE_SUFFIXES, Embed, embed_all, read_image, warn_unless_crop
 from curation.evaluation.roc import Scores
 from curation.evaluation.verification import score_pairs
 
 FOLDS = 10
-_FORMS = "`name i j`, `name i name j` or `path path 0|1`"
-_VERDICTS = {"1": True, "true": True, "0": False, "false": False, "-1": False}
+_FORMS = "`name i j`, `name i name j`, `path path 0|1`, or `path 0|1` for each image of a pair"
+_VERDICTS = {"1": True, "true": True, "0": False, "false": False, "-1": False, "yes": True, "no": False}
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,54 @@ def _whole(field: str) -> int | None:
     return int(match[1]) if (match := re.fullmatch(r"(\d{1,9})(\.0*)?", field)) else None
 
 
+def _verdict(field: str) -> bool | None:
+    return _VERDICTS.get(re.sub(r"[.,]0*$", "", field.lower()))
+
+
+def _is_path(field: str) -> bool:
+    return Path(field).suffix[1:2].isalpha()
+
+
 def _pair(fields: list[str]) -> Pair | None:
-    if len(fields) == 3 and _whole(fields[1]) is not None:
+    paths = [field.replace("\\", "/") for field in fields if _is_path(field)]
+    if len(fields) == 3 and len(paths) == 2:
+        same = _verdict(next(field for field in fields if not _is_path(field)))
+        return None if same is None else Pair((paths[0], paths[1]), None, same)
+    if len(fields) == 3 and not _is_image(fields[0]):
         fields = [fields[0], fields[1], fields[0], fields[2]]
     if len(fields) == 4 and None not in (numbers := (_whole(fields[1]), _whole(fields[3]))):
         first, second = (f"{name}/{name}_{number:04d}" for name, number in zip(fields[::2], numbers, strict=True))
         return Pair((first, second), (fields[0], fields[2]), fields[0] == fields[2])
-    if len(fields) == 3 and fields[2].lower() in _VERDICTS and all(Path(name).suffix for name in fields[:2]):
-        return Pair((fields[0].replace("\\", "/"), fields[1].replace("\\", "/")), None, _VERDICTS[fields[2].lower()])
     return None
+
+
+def _is_image(field: str) -> bool:
+    return field.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _pairs_of_lines(table: TextTable, rows: list[Row]) -> list[Pair]:
+    """Two lines to a pair, each with an image and the verdict, which CALFW gives as the fold's number or 0.
+
+    The verdict is the last number, unless column names say otherwise. A column `index` gives the lines' order.
+    """
+    header = Header(next((row.values for row in reversed(table.titles) if row.values), []))
+    named, index = header.find("verdict"), header.find("index")
+    halves = []
+    for row in rows:
+        fields = _fields(row.cells)
+        by_name = dict(zip(header.names, row.values, strict=False))
+        images, others = [f for f in fields if _is_image(f)], [f for f in fields if not _is_image(f)]
+        mark = by_name.get(named, "") if named else "".join(others[-1:])
+        same = True if _whole(mark) else _verdict(mark)
+        place = _whole(by_name.get(index, "")) if index else row.line
+        if len(images) != 1 or same is None or place is None:
+            raise table.error(row.line, f"expected {_FORMS}, not {row.text[:100]!r}.")
+        halves.append((place, row.line, images[0].replace("\\", "/"), same, mark))
+    halves.sort()
+    for first, second in zip_longest(halves[::2], halves[1::2]):
+        if second is None or first[4] != second[4]:
+            raise table.error(first[1], "its image has no partner with the same verdict on the next line.")
+    return [Pair((one[2], other[2]), None, one[3]) for one, other in zip(halves[::2], halves[1::2], strict=True)]
 
 
 def _fields(cells: list[str]) -> list[str]:
@@ -51,7 +93,7 @@ def _fields(cells: list[str]) -> list[str]:
 def _looks_like_a_pair(cells: list[str]) -> bool:
     """Whole or damaged: it names an image, or has a word and a number as small as an image's."""
     words = re.findall(r'[^\s,;|"]+', " ".join(cells))
-    if any(word.lower().endswith(IMAGE_SUFFIXES) for word in words):
+    if any(map(_is_image, words)):
         return True
     numbers = [_whole(word) for word in words]
     return None in numbers and any(number is not None and number < 1000 for number in numbers) and len(words) <= 4
@@ -60,9 +102,12 @@ def _looks_like_a_pair(cells: list[str]) -> bool:
 def read_pairs(path: Path) -> tuple[list[Pair], int]:
     """The pairs, and the number of folds. Titles and column names may stand above the first pair."""
     table = read_table(path, is_data=lambda cells: bool(_pair(_fields(cells))) or _looks_like_a_pair(cells))
+    rows = list(table.rows())
+    if 2 * sum(sum(map(_is_image, _fields(row.cells))) == 1 for row in rows) > len(rows) > 1:
+        return _pairs_of_lines(table, rows), FOLDS
     header: list[int] = []
     pairs: list[Pair] = []
-    for row in chain(table.titles, table.rows()):
+    for row in chain(table.titles, rows):
         fields = _fields(row.cells)
         fields = fields[0].split() if len(fields) == 1 else fields
         numbers = [whole for whole in map(_whole, fields) if whole is not None]
@@ -92,20 +137,21 @@ def find_images(names: Iterable[str], path: Path, folder: Path) -> dict[str, Pat
     if missing := [name for name, file in found.items() if file is None]:
         raise CurationError(
             f"{folder} lacks {len(missing)} of the {len(found)} images of {path}, such as {missing[0]}."
+            + (folder_advice(missing, path) if len(missing) == len(found) else "")
         )
     return {name: file for name, file in found.items() if file}
+
+
+def folder_advice(names: list[str], path: Path) -> str:
+    found = hints.image_root(Source.of_file(str(path)), names[:ANCHOR_ROWS])
+    return f" They seem to be at --images {shlex.quote(found)}" if found else ""
 
 
 def evaluate(embed: Embed, path: Path, folder: Path) -> Scores:
     pairs, folds = read_pairs(path)
     names, first_use, rows = np.unique([pair.images for pair in pairs], return_index=True, return_inverse=True)
     files = list(find_images(names.tolist(), path, folder).values())
-    if (size := read_image(files[0]).size) != (CROP_SIZE, CROP_SIZE):
-        logging.getLogger(__name__).warning(
-            "%s is %d x %d. Images are resized, not aligned: faces that are not aligned score far lower.",
-            files[0],
-            *size,
-        )
+    warn_unless_crop(files[0])
     named = [pair.people for pair in pairs if pair.people]
     people = np.ravel(named)[first_use] if len(named) == len(pairs) else None
     same = np.array([pair.same for pair in pairs])

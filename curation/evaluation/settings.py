@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class EvaluateSettings:
-    pairs: str | None = None  # the benchmark: a pairs file, a .bin pack, an IJB folder, or a probe and gallery folder
+    pairs: str | None = None  # the benchmark: a pairs file, a .bin pack, or a folder of people, IJB, or probes
     images: str | None = None  # the folder of aligned crops that a pairs file refers to
     baseline: bool = False  # also train on the original labels, and score both models
 

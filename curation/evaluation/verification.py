@@ -33,6 +33,14 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, folds: int) -> np.ndar
     return np.array(correct)[np.arange(folds), chosen] / sizes
 
 
+def _dealt(same: np.ndarray) -> np.ndarray:
+    """An order in which each fold has its share of both kinds of pair. LFW's folds keep their pairs."""
+    place = np.empty(len(same))
+    for kind in (same, ~same):
+        place[kind] = (np.arange(kind.sum()) + 0.5) / max(kind.sum(), 1)
+    return np.lexsort((~same, place))
+
+
 def score_pairs(
     embeddings: np.ndarray,
     pairs: np.ndarray,
@@ -50,7 +58,8 @@ def score_pairs(
     scores = dots(vectors, pairs[:, 0], vectors, pairs[:, 1])
     accuracy = {}
     if folds and len(pairs) > 1:
-        accuracies = fold_accuracies(scores, same, min(folds, len(pairs)))
+        order = _dealt(same)
+        accuracies = fold_accuracies(scores[order], same[order], min(folds, len(pairs)))
         accuracy = {"accuracy": float(accuracies.mean()), "accuracy_std": float(accuracies.std())}
     if same.all() or not same.any():
         if not accuracy:

@@ -29,17 +29,22 @@ def _weights(path: Path) -> list[str]:
     return weights.names(path) if _is_onnx(path) else []
 
 
-def _download(spec: str) -> Path:
+def _address(spec: str) -> tuple[str, str | None, PurePosixPath]:
+    """The repository, the revision and the file."""
     parts = spec.removeprefix(HUB).split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise CurationError(f"{spec}: a model on the hub is written hf://owner/name/file.")
+    name, _, revision = parts[1].partition("@")
+    return f"{parts[0]}/{name}", revision or None, PurePosixPath(parts[2])
+
+
+def _download(spec: str) -> Path:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read on import
     from huggingface_hub import errors, hf_hub_download
 
-    name, _, revision = parts[1].partition("@")
-    repository, file = f"{parts[0]}/{name}", PurePosixPath(parts[2])
+    repository, revision, file = _address(spec)
     try:
-        path = Path(hf_hub_download(repository, str(file), revision=revision or None))
+        path = Path(hf_hub_download(repository, str(file), revision=revision))
         # The rest comes from the same commit, which names the snapshot's folder, and is asked for only once.
         fetch = partial(hf_hub_download, repository, revision=path.parents[len(file.parts) - 1].name)
         for other in _weights(path):
@@ -65,6 +70,21 @@ def _choose(folder: Path) -> Path:
 def is_remote(spec: str | Path) -> bool:
     """Whether `spec` is a teacher's name or a hub address, and not a path."""
     return str(spec).startswith(HUB) or catalogue.named(spec) is not None
+
+
+def at_hand(spec: str) -> Path | None:
+    """The file, if it is local or has been downloaded before. The hub is not asked."""
+    if not spec.startswith(HUB):
+        return locate(spec) if Path(spec).expanduser().exists() else None
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read on import
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision, file = _address(spec)
+    return (
+        Path(path)
+        if isinstance(path := try_to_load_from_cache(repository, str(file), revision=revision), str)
+        else None
+    )
 
 
 def locate(spec: str | Path) -> Path:

@@ -51,7 +51,7 @@ def _input_columns(results: Results) -> pl.DataFrame:
     """The `image` hash, and those of the extra columns that ingest carried that can be groups."""
     unfit, tables = set(_OWN), [pl.DataFrame(schema={"image": pl.UInt64})]
     for location in results.run.manifest("ingest").locations:
-        with storage.open_read(location) as file:
+        with storage.open_read(location, read_ahead=False) as file:
             shard = pq.ParquetFile(file)
             if names := [name for name in shard.schema_arrow.names if name not in unfit]:
                 table = pl.DataFrame(shard.read(["source", "key", *names]))

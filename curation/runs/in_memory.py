@@ -1,5 +1,6 @@
 """Data that was given as a frame or an array. It is written to the output folder, and read from there as a source."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,14 @@ def file(out: Path) -> Path:
     return out / IN_MEMORY / "input.parquet"
 
 
-def as_frame(data: Any, labels: Any) -> pl.DataFrame:
+def as_frame(data: Any, labels: Any, settings: Mapping[str, Any]) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         if labels is not None:
             raise CurationError("A frame carries its labels in its `label` column.")
         return data
     vectors = np.asarray(data)
+    if labels is None and settings.get("ingest.labels") == "none":
+        labels = np.arange(len(vectors))
     if labels is None or vectors.ndim != 2 or len(labels) != len(vectors):
         raise CurationError(f"Give N x D embeddings with N labels; the array has shape {vectors.shape}.")
     return pl.DataFrame({"key": np.arange(len(vectors)), "label": labels, "embedding": vectors})

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 
 from curation import schema, storage
+from curation.data import splits
+from curation.data.settings import IngestSettings
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 
@@ -42,6 +44,26 @@ def cleaned(manifest: Manifest, label_map: Path) -> np.ndarray:
             f"and {other['source'][0]} has it under {other['given'][0]}. Clean these sources again."
         )
     return joined["label"].to_numpy().copy()
+
+
+def splits_of(manifest: Manifest) -> pl.Series:
+    """Each image's split; null where its source has none."""
+    pieces = [
+        pl.Series(schema.read_table(location, [splits.COLUMN])[0]).cast(pl.String, strict=False)
+        if splits.COLUMN in schema.column_names(location)
+        else pl.repeat(None, shard.rows, dtype=pl.String, eager=True)
+        for location, shard in zip(manifest.locations, manifest.shards, strict=True)
+    ]
+    return pl.concat(piece.alias(splits.COLUMN) for piece in pieces)
+
+
+def without_test_splits(label: np.ndarray, manifest: Manifest, settings: IngestSettings) -> np.ndarray:
+    """The labels to train on or export. A set that is nothing but a test split was given on purpose, and stays."""
+    if settings.keep_test_splits:
+        return label
+    split = splits_of(manifest)
+    held_out = split.is_in(list(filter(splits.is_test, split.unique()))).fill_null(False).to_numpy()
+    return label if held_out.all() else np.where(held_out, -1, label)
 
 
 def describe(label_map: Path) -> str:

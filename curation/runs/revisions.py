@@ -4,10 +4,10 @@ Raise a number when the same input and settings give another result. It is part 
 fingerprint of each stage that `stages/table.py` lists it for.
 """
 
-READING = 5  # sources to shards
+READING = 6  # sources to shards
 EMBEDDING = 2  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
 SEARCHING = 2  # embeddings to evidence
 DECIDING = 1  # evidence to the label map
 REPORTING = 1
-SCORING = 1
+SCORING = 2

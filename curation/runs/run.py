@@ -14,6 +14,7 @@ from curation.runs import records
 
 PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
 SETTINGS_FILE, MANIFEST_FILE, DRAFT = "curation.json", "manifest.json", ".curation.draft"
+ORIGINS_FILE = "labels.json"  # in the folder of ingest: where the labels of each source came from
 LABEL_MAP, EVENTS, IDENTITIES, REVIEW = (f"{name}.parquet" for name in ("label_map", "events", "identities", "review"))
 SUMMARY, REPORT, IN_MEMORY = "summary.json", "report.html", "in_memory"
 

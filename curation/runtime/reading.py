@@ -1,69 +1,106 @@
 """Read the sources into the store, here or on Ray. Parts that have a receipt are not read again."""
 
 from collections import Counter
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
+import polars as pl
 import pyarrow as pa
+import xxhash
 
 from curation import storage
-from curation.data import repeats, sources
+from curation.data import framing, label_shape, repeats, sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.detection import Detector
 from curation.data.files import Source
-from curation.data.records import Format, Part
+from curation.data.framing import Framing
+from curation.data.label_shape import LabelShape
+from curation.data.records import Cause, Format, Origin, Part
 from curation.data.screening import NeedsDetector
+from curation.data.settings import IngestSettings
 from curation.data.sharding import Receipt, Sharder, read_rejects
 from curation.data.shards import Manifest
 from curation.errors import CurationError
-from curation.models.locating import locate
+from curation.models import locating
 from curation.progress import console, progress
-from curation.runs import revisions
+from curation.runs import labels, revisions
 from curation.runs.run import Run
 from curation.runtime import spread
 
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
 
 
-def read_sources(run: Run) -> tuple[Manifest, pa.Table, dict[str, dict[str, int]]]:
-    whole = Receipt()
-    tallies = {}
-    for source, found in sources.recognise(run.config.sources, (run.out, run.store)):
-        receipt = _ingest_source(run, source, found)
+@dataclass(frozen=True)
+class Reading:
+    manifest: Manifest
+    rejects: pa.Table
+    counts: dict[str, dict[str, int]]  # by source
+    origins: dict[str, Origin]  # by the values of the `source` column
+
+
+def read_sources(run: Run) -> Reading:
+    settings, whole = run.config.ingest, Receipt()
+    recognised = sources.recognise(run.config.sources, (run.out, run.store))
+    sources.check_settings(recognised, settings)
+    tallies, shapes = {}, []
+    origins: dict[str, Origin] = {}
+    for source, found in recognised:
+        receipt = _ingest_source(run, source, found, len(recognised) == 1)
         tallies[source.name] = _account(run, source, receipt)
         if shared := set(whole.sources) & set(receipt.sources):
             raise CurationError(f"{source} and an earlier source both hold images of a source named {min(shared)}.")
         whole.add(receipt)
         if len(whole.contents) > 1:
             raise CurationError(f"With {source}, the sources mix {' and '.join(whole.contents)}: all must be alike.")
+        origins |= dict.fromkeys(receipt.sources, Origin(*receipt.origin))
+        shapes.append(_describe(run, source, receipt))
+    if settings.labels == "checked":
+        label_shape.check(shapes)
     built = Manifest(run.store, "images" if whole.contents == ["images"] else "embeddings", tuple(whole.shards))
-    return built, read_rejects(run.store, whole.rejects), tallies
+    return Reading(built, read_rejects(run.store, whole.rejects), tallies, origins)
 
 
-def _ingest_source(run: Run, source: Source, found: Format) -> Receipt:
+def _ingest_source(run: Run, source: Source, found: Format, alone: bool) -> Receipt:
     settings = run.config.ingest
-    origin = (revisions.READING, source.name, source.folder, asdict(settings) | {"max_rejected_share": None})
-    detector_file = sources.detector_stamp(settings)
-    key = storage.digest(origin, detector_file, sources.signature(source, found, settings))
+    read_with = asdict(settings) | {
+        "max_rejected_share": None,
+        "keep_test_splits": None,
+        "labels": settings.labels == "none",
+    }
+    origin = (revisions.READING, source.name, source.folder, source.split, read_with)
+    model = _detector_at_hand(settings)
+    key = storage.digest(origin, _digest(model), sources.signature(source, found, settings))
     if receipt := Receipt.find(run.store, key):
         return receipt
-    with sources.reading(source):
-        parts = list(found.parts(source, settings))
+    parts = sources.parts(source, found, settings, alone)
+
+    def framed(model: bytes | None) -> Framing:
+        with sources.reading(source):
+            return framing.find(parts, settings, partial(Detector, model, settings.detector) if model else None)
+
+    frames = framed(model)
     try:
-        receipt = _ingest_parts(run, source, parts, origin, None)
+        receipt = _ingest_parts(run, source, parts, origin, frames, model if frames.unaligned else None)
     except NeedsDetector as photo:
-        receipt = _ingest_parts(run, source, parts, (origin, detector_file), _detector(run, source, str(photo)))
-    receipt = repeats.settle(run.store, receipt)
+        if model is None:
+            frames = framed(model := _fetch_detector(settings, source, str(photo)))
+        receipt = _ingest_parts(run, source, parts, origin, frames, model)
+    notice = _notice(frames, settings, model is not None) if receipt.contents == ["images"] else ""
+    receipt = replace(repeats.settle(run.store, receipt), origin=list(parts[0].origin if parts else ()), notice=notice)
     receipt.save(run.store, key)
     return receipt
 
 
-def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, detector: bytes | None) -> Receipt:
+def _ingest_parts(
+    run: Run, source: Source, parts: list[Part], origin: object, frames: Framing, detector: bytes | None
+) -> Receipt:
+    origin = (origin, asdict(replace(frames, unaligned=())), _digest(detector))
     keys = [storage.digest(origin, part.inputs) for part in parts]
     done = {key: receipt for key in keys if (receipt := Receipt.find(run.store, key))}
     jobs = [(key, part) for key, part in zip(keys, parts, strict=True) if key not in done]
     if jobs:
-        worker = partial(Sharder, run.store, source.name, run.config.ingest, detector)
+        worker = partial(Sharder, run.store, source.name, run.config.ingest, frames, detector)
         large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
         with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
             for key, result in spread.map_shards(worker, jobs, run.config.runtime, large=large):
@@ -77,18 +114,53 @@ def _ingest_parts(run: Run, source: Source, parts: list[Part], origin: object, d
     return whole
 
 
-def _detector(run: Run, source: Source, photo: str) -> bytes:
-    spec = run.config.ingest.detector
+def _digest(detector: bytes | None) -> str | None:
+    return xxhash.xxh3_64_hexdigest(detector) if detector else None
+
+
+def _detector_at_hand(settings: IngestSettings) -> bytes | None:
+    """A local file, or an earlier download. Nothing is fetched for a set that may need no detector."""
+    with suppress(CurationError, OSError):
+        if settings.align != "never" and (path := locating.at_hand(settings.detector)):
+            return path.read_bytes()
+    return None
+
+
+def _fetch_detector(settings: IngestSettings, source: Source, photo: str) -> bytes:
     try:
-        model = locate(spec).read_bytes()
-        Detector(model, spec)
+        return locating.locate(settings.detector).read_bytes()
     except (CurationError, OSError) as error:
         raise CurationError(
-            f"{source} holds photos that are not aligned {CROP_SIZE} x {CROP_SIZE} crops, such as {photo}, and there "
-            f"is no way to align them. {error}\nSet ingest.detector to a YuNet .onnx file, or give landmarks in a "
-            "list. If the square images are aligned already, set ingest.align=never."
+            f"{source} holds images that are not {CROP_SIZE} x {CROP_SIZE} crops, such as {photo}, and there is no "
+            f"way to align them or to check them. {error}\nSet ingest.detector to a YuNet .onnx file, or give "
+            "landmarks in a list or in ingest.tables. If the images are aligned already, set ingest.align=never."
         ) from error
-    return model
+
+
+def _notice(frames: Framing, settings: IngestSettings, has_detector: bool) -> str:
+    """What the sample showed, where a user might not expect it."""
+    if settings.align != "auto":
+        return ""
+    if not has_detector:
+        return f"with no copy of ingest.detector here, {CROP_SIZE} x {CROP_SIZE} images are taken as aligned, unchecked"
+    if framing.STANDARD in frames.unaligned:
+        return f"a sample shows that the {CROP_SIZE} x {CROP_SIZE} images were not aligned, so now they are"
+    if set(frames.crops) - {framing.STANDARD}:
+        return "a sample shows that the crops are aligned, so faces are not detected in them"
+    return ""
+
+
+def _describe(run: Run, source: Source, receipt: Receipt) -> LabelShape:
+    """Say what was read as a source's labels and splits."""
+    settings, accepted = run.config.ingest, Manifest(run.store, "images", tuple(receipt.shards))
+    keys = next(accepted.tables(["key"]))[0].to_pylist()
+    shape = LabelShape.of(source.name, Origin(*receipt.origin), pl.Series(accepted.read(["label"])[0]), keys)
+    console.print(
+        f"{source.name}: {'no labels, so each image starts as a person' if settings.labels == 'none' else shape}"
+    )
+    if (split := labels.splits_of(accepted)).count():
+        console.print(f"{source.name}: {label_shape.describe_splits(split, settings.keep_test_splits)}")
+    return shape
 
 
 def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
@@ -99,10 +171,18 @@ def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
     why = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
     if len(rejected) > (run.config.ingest.max_rejected_share if accepted else 0) * (accepted + len(rejected)):
         [first] = rejected.slice(rejected["reason"].index(reasons[0][0]).as_py(), 1).to_pylist()
+        advice = ""
+        if reasons[0][0] == Cause.NO_LABEL:
+            advice = "\n" + label_shape.how_to_label(Origin(*receipt.origin), rejected["key"][:5000].to_pylist())
+        elif reasons[0][0] == Cause.MISSING and source.members:
+            advice = "\nIf a list's paths start at another folder than its own, set ingest.image_root."
+        elif reasons[0][0] == Cause.NO_FACE:
+            advice = "\nIf the images are aligned crops, set ingest.align=never."
         raise CurationError(
             f"Too much of {source} cannot be used: {len(rejected):,} of {accepted + len(rejected):,} records ({why}). "
             f"For example, {first['key']}: {first['detail']}."
             + (" To go on with the rest, raise ingest.max_rejected_share." if accepted else "")
+            + advice
         )
     if not accepted:
         raise CurationError(f"{source} holds no images or embeddings.")
@@ -113,11 +193,8 @@ def _account(run: Run, source: Source, receipt: Receipt) -> dict[str, int]:
         f"{source.name}: {records:,} records = {accepted:,} accepted{f' ({aligned:,} aligned)' if aligned else ''}"
         f" + {len(rejected):,} rejected{f' ({why})' if why else ''} + {metadata:,} metadata"
     )
-    if other_size:
-        console.print(
-            f"{source.name}: {other_size:,} square images are not {CROP_SIZE} pixels wide, and were taken as aligned "
-            "crops. If they are not, set ingest.align=always."
-        )
+    if receipt.notice:
+        console.print(f"{source.name}: {receipt.notice}")
     return {
         "records": records,
         "accepted": accepted,

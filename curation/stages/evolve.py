@@ -8,7 +8,7 @@ from curation.cleaning.cleaner import Workplace, gather_evidence
 from curation.cleaning.evidence import Evidence
 from curation.cleaning.model.photos import Images
 from curation.cleaning.settings import EvolveSettings
-from curation.runs import labels
+from curation.runs import label_guard, labels
 from curation.runs.deciding import IMAGES
 from curation.runs.run import Run
 from curation.runtime import embedding, searching
@@ -29,7 +29,7 @@ def run(run: Run) -> None:
     given, config = labels.original(manifest), run.config
     reads_head = config.evolve.method in HEAD_OF_METHOD and teacher.is_trained(run)
     work = partial(_evolve, config.evolve, TrainedHead.load(run.path("teacher")) if reads_head else None)
-    load = partial(embedding.load, manifest, given, teacher.unseen(run))
+    load = label_guard.guarded(run, manifest, partial(embedding.load, manifest, given, teacher.unseen(run)))
     evidence, head = searching.run_on_images(work, load, config.runtime, folder)
     if head:
         head.save(folder)

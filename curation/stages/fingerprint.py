@@ -26,6 +26,8 @@ def of(run: Run, stage: Stage) -> records.Record:
         if name != "sources" and any(f"{name}.".startswith(f"{wanted}.") for wanted in stage.settings)
     }
     paths = {name: values.pop(name) for name in config.PATH_SETTINGS if name in values}
+    for name in ("ingest.image_root", "ingest.tables"):  # they count among the sources
+        paths.pop(name, None)
     files = {name: (_model if name in config.MODEL_SETTINGS else _files)(path) for name, path in paths.items() if path}
     return records.Record(list(stage.revisions), values, files)
 

@@ -10,17 +10,20 @@ from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.progress import console
 from curation.runs import store
-from curation.runs.run import MANIFEST_FILE, Run
+from curation.runs.run import MANIFEST_FILE, ORIGINS_FILE, Run
 from curation.runtime.reading import read_sources
 
 _NOT_CARRIED = ("image", "embedding", "norm", schema.FILE_DIGEST)
 
 
 def run(run: Run) -> None:
-    built, rejected, tallies = read_sources(run)
-    schema.write_table(run.path("ingest") / "rejects.parquet", rejected)
-    schema.write_json(run.path("ingest") / "counts.json", {"sources": tallies})
-    built.save(run.path("ingest") / MANIFEST_FILE)
+    read = read_sources(run)
+    schema.write_table(run.path("ingest") / "rejects.parquet", read.rejects)
+    schema.write_json(run.path("ingest") / "counts.json", {"sources": read.counts})
+    # These two change no shard. They are noted so that the stages which read them go stale when they change.
+    settings = {"labels": run.config.ingest.labels, "keep_test_splits": run.config.ingest.keep_test_splits}
+    schema.write_json(run.path("ingest") / ORIGINS_FILE, {"sources": read.origins, **settings})
+    read.manifest.save(run.path("ingest") / MANIFEST_FILE)
 
 
 def manifest(run: Run) -> Manifest:

@@ -23,5 +23,6 @@ def run(run: Run) -> None:
     ):
         starts = range(0, max(1, len(table)), PIECE_ROWS)
         schema.write_pieces(path, (table.slice(start, PIECE_ROWS).to_arrow().cast(columns) for start in starts))
-    summary = summarise(outcome, label_map, run.config.merge, questions=len(questions), overrides=len(overrides))
+    counts = {"questions": len(questions), "overrides": len(overrides)}
+    summary = summarise(outcome, label_map, run.config.merge, labelled=run.config.ingest.labels != "none", **counts)
     schema.write_json(run.summary, summary)

@@ -14,5 +14,5 @@ def run(run: Run) -> None:
     lines = read_lines(run.config.merge.overrides) if run.config.merge.overrides else []
     hidden = verdicts.lines_on_the_forgotten(run, lines)
     earlier = [line.cells for line in lines if not line.is_title and line.number not in hidden]
-    images = manifest if run.config.report.images and manifest.kind == "images" else None
+    images = manifest if run.config.report.images and manifest.has_images else None
     storage.write_text(run.report, render(Results(run), images, earlier))

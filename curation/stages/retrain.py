@@ -40,13 +40,13 @@ def _removed(run: Run, manifest: Manifest) -> np.ndarray:
 
 def _fit(run: Run, manifest: Manifest) -> None:
     settings, out = run.config.retrain, run.path("retrain")
-    label = labels.cleaned(manifest, run.label_map)
+    label = labels.without_test_splits(labels.cleaned(manifest, run.label_map), manifest, run.config.ingest)
     rows = np.empty(0, np.int64) if run.config.evaluate.pairs else choose_held_out(label)
     schema.write_table(held_out_file(run), pa.table({"row": rows, "label": label[rows]}))
     label[rows] = -1
     fitting.fit(run, settings, manifest, label, out, labels.describe(run.label_map))
     if run.config.evaluate.baseline:
-        label = labels.original(manifest)
+        label = labels.without_test_splits(labels.original(manifest), manifest, run.config.ingest)
         label[rows] = label[_removed(run, manifest)] = -1
         fitting.fit(run, settings, manifest, label, out / BASELINE)
 

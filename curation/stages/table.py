@@ -50,7 +50,7 @@ STAGES = {
         Stage(
             "evolve",
             "Fit sub-centers and search for candidates",
-            inputs=("extract", "teacher"),
+            inputs=("ingest", "extract", "teacher"),
             settings=("evolve",),
             outputs=("evolve",),
             revisions=(SEARCHING, TRAINING),

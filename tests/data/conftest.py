@@ -67,7 +67,7 @@ def read(tmp_path_factory):
     def run_stage(*sources, out=None, store=None, **settings):
         content = {
             "sources": [str(source) for source in sources],
-            "ingest": {"detector": "absent.onnx", "shard_rows": 5, **settings},
+            "ingest": {"detector": "absent.onnx", "shard_rows": 5, "labels": "unchecked", **settings},
             "runtime": {"store": store and str(store)},
         }
         run = Run(validate(content), out or tmp_path_factory.mktemp("run"))

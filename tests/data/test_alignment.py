@@ -88,3 +88,67 @@ def test_the_detector_finds_the_main_face(shared, lfw, tmp_path, picture, plant,
     boxed = read(tmp_path / "boxes.lst", detector=detector).rows
     for row, face in zip(result.rows[:3] + boxed, [main, main, main, other], strict=True):
         assert difference(decode(row["image"]), face) < difference(other, main) / 2
+
+
+@pytest.fixture(scope="module")
+def crops(lfw):
+    return [Image.open(path) for path in sorted(lfw.glob("*/*_0005.jpg"))[:20]]
+
+
+@pytest.fixture
+def ingest_faces(shared, tmp_path, plant, read):
+    def ingest(images, **settings):
+        folder = plant(tmp_path / "faces", {f"{n % 2}/{n:02}.png": png(image) for n, image in enumerate(images)})
+        rows = read(folder, detector=str(shared / "models" / "yunet.onnx"), shard_rows=50, **settings).rows
+        return [row["image"] for row in sorted(rows, key=lambda row: row["key"][2:])]
+
+    return ingest
+
+
+def mean_difference(images, crops):
+    return np.mean([difference(decode(image), crop) for image, crop in zip(images, crops, strict=True)])
+
+
+@pytest.mark.parametrize("side", [64, 112])
+def test_crops_are_kept_only_if_their_landmarks_are_in_place(crops, ingest_faces, side):
+    aligned = [crop.resize((side, side)) for crop in crops]
+    assert ingest_faces(aligned) == list(map(png, aligned))
+    loose = [placed(crop, 0.75, 0, (14, 8), (112, 112))[0] for crop in crops]
+    found = ingest_faces([image.resize((side, side)) for image in loose])
+    assert mean_difference(found, crops) < mean_difference(map(png, loose), crops) / 2
+
+
+def test_with_no_detector_only_the_standard_size_passes(tmp_path, picture, plant, read):
+    with pytest.raises(CurationError, match=r"(?s)64 x 64 pixels.*ingest\.align=never"):
+        read(plant(tmp_path / "small", {"a/1.jpg": picture(0, (64, 64))}))
+    [row] = read(plant(tmp_path / "narrow", {"a/1.jpg": picture(0, (96, 112))}), align="never").rows
+    assert difference(decode(row["image"]).crop((8, 0, 104, 112)), decode(picture(0, (96, 112)))) < 2
+
+
+def test_tilted_faces_are_set_upright(crops, ingest_faces):
+    found = []
+    for degrees in (0, 20):
+        photos = [placed(crop, 1, degrees * (-1) ** n, (44, 44), (200, 200))[0] for n, crop in enumerate(crops)]
+        found.append(mean_difference(ingest_faces(photos), crops))
+    assert found[1] < 1.2 * found[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [("bbox", '"[225, 25, 70, 85]"'), ("rect", "225 25 295 110"), ("X,Y,W,H", "225,25,70,85")],
+)
+def test_a_box_picks_its_face(shared, crops, tmp_path, plant, read, names, cells):
+    group = placed(crops[0], 1, 0, (95, 0), (320, 120))[0]
+    group.paste(crops[1], (205, 0))
+    plant(tmp_path, {"a.png": png(group), "a.csv": f"path,label,{names}\na.png,ann,{cells}\n".encode()})
+    [row] = read(tmp_path / "a.csv", detector=str(shared / "models" / "yunet.onnx")).rows
+    assert difference(decode(row["image"]), crops[1]) < difference(crops[0], crops[1]) / 2
+
+
+def test_landmarks_of_another_copy_of_the_images_are_refused(crops, tmp_path, ingest_faces):
+    points = " ".join(map(str, TEMPLATE.ravel()))
+    (tmp_path / "marks.txt").write_text("".join(f"{n % 2}/{n:02}.png {points}\n" for n in range(len(crops))))
+    with pytest.raises(CurationError, match="landmarks are not on the face"):
+        ingest_faces(
+            [placed(crop, 1, 0, (60, 60), (200, 200))[0] for crop in crops], tables=str(tmp_path / "marks.txt")
+        )

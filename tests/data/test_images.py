@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from curation.data import integrity
-from curation.data.images import OversizedImage, UnreadableImage, decode, extension, is_turned
+from curation.data.images import OversizedImage, UnreadableImage, decode, extension, is_turned, pixels
 
 
 def saved(image, format, **options):
@@ -85,3 +85,12 @@ def test_the_shortcut_agrees_with_the_decoder_on_damaged_files(picture, damage, 
             assert decode(data).size == tuple(sizes[row])
         except UnreadableImage:
             assert row in errors
+
+
+@pytest.mark.parametrize(("mode", "orientation"), [("RGB", 1), ("L", 1), ("CMYK", 1), ("RGB", 6)])
+def test_both_decoders_give_the_same_pixels(picture, mode, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    options = {"exif": exif} if orientation > 1 else {}
+    decode(picture(0, (90, 60))).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
+    assert np.abs(pixels(file.getvalue()).astype(int) - decode(file.getvalue())).max() <= 1

@@ -59,7 +59,10 @@ def test_a_folder_as_it_really_is(tmp_path, picture, plant, read):
     [
         ("ann/v1 ann/v2 bob/v1 cy/v1", None, "ann bob cy"),
         ("set/all/ann set/all/bob", None, "ann bob"),
-        ("train/a train/b train/c test/d test/e", None, "train/a train/b train/c test/d test/e"),
+        ("asia/a asia/b asia/c africa/d africa/e", None, "asia/a asia/b asia/c africa/d africa/e"),
+        ("train/a train/b train/c test/a test/e", None, "a b c e"),
+        ("set/ann/Training/v1 set/ann/Testing/v2 set/bob/Training/v1", None, "ann bob"),
+        ("Val_Kilmer Dev_Patel test_user", None, "Val_Kilmer Dev_Patel test_user"),
         ("ann/v1 ann/v2 ann/v3 bob/v1 bob/v2", 1, "ann bob"),
         ("ann", None, "ann"),
     ],

@@ -89,8 +89,24 @@ def test_a_pairs_file_reads_the_same_however_it_was_saved(text, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "1 a.jpg b.jpg\n0 a.jpg c.jpg\n",
+        "first,second,same\na.jpg,b.jpg,1.0\na.jpg,c.jpg,0.0\n",
+        "a.jpg 7\nb.jpg 7\na.jpg 0\nc.jpg 0\n",
+        "is_same;path;index\nFalse;c.jpg;3\nTrue;a.jpg;0\nFalse;a.jpg;2\nTrue;b.jpg;1\n",
+    ],
+)
+def test_each_form_of_a_list_of_paths(text, tmp_path):
+    (tmp_path / "pairs.txt").write_text(text)
+    expected = [pairs.Pair(("a.jpg", "b.jpg"), None, True), pairs.Pair(("a.jpg", "c.jpg"), None, False)]
+    assert pairs.read_pairs(tmp_path / "pairs.txt") == (expected, 10)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("a.jpg 1\na.jpg 0\nc.jpg 0\n", "line 1: its image has no partner"),
         (PAIRS + "Bo\t1\t3\n", "5 pairs, but its header announces 4"),
         (PAIRS.replace("Bo\t1\t3", "Bo\tone\t3"), "line 4"),
         ("Bo x 2\nBo 1 2\n", "line 1"),

@@ -14,7 +14,9 @@ from curation.cleaning.tables.outcome import Outcome
 from curation.schema import ACTIONS, REASONS, Action, Reason
 
 
-def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings, **counts: int) -> dict[str, Any]:
+def summarise(
+    outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings, *, labelled: bool = True, **counts: int
+) -> dict[str, Any]:
     evidence, decisions, fit = outcome.evidence, outcome.decisions, outcome.evidence.fit
     read = len(outcome.images)
     actions = {str(action): int((label_map["action"] == str(action)).sum()) for action in ACTIONS}
@@ -39,7 +41,7 @@ def summarise(outcome: Outcome, label_map: pl.DataFrame, settings: MergeSettings
         "scores": fit and asdict(fit.histograms),
         "rounds": list(map(asdict, evidence.rounds)),
     }
-    return {"verdict": _headline(summary, decisions.needed), **summary}
+    return {"verdict": _headline(summary, decisions.needed) if labelled else _clustered(summary), **summary}
 
 
 def _noise_found(outcome: Outcome) -> dict[str, float]:
@@ -80,6 +82,14 @@ def _rates(fit: Fit) -> dict[str, float]:
 def _teacher(fit: Fit) -> dict[str, float]:
     trust = {"separation": fit.separation, "weak": fit.weak, "untested": fit.untested}
     return trust | {"converged": fit.model.converged} | asdict(fit.model.scores)
+
+
+def _clustered(summary: dict[str, Any]) -> str:
+    weak = " The teacher tells these faces apart poorly, so many people may be in several clusters."
+    return (
+        f"{summary['read']:,} images without labels were clustered into {summary['labels']['after']:,} people, and "
+        f"{summary['images'] - summary['kept']:,} were dropped." + weak * bool((summary["teacher"] or {}).get("weak"))
+    )
 
 
 def _headline(summary: dict[str, Any], sure: float) -> str:

@@ -16,11 +16,16 @@ from curation.data.tree import Layout, is_image
 files = member_files
 
 
-def parts(source: Source, settings: IngestSettings) -> list[Part]:
-    return [Part(file, partial(_read, source.only(file.name), settings)) for file in files(source, settings)]
+def images(source: Source, settings: IngestSettings) -> Iterator[str]:
+    return (name for member in source.members for name, _ in members(source.only(member)) if is_image(name))
 
 
-def _read(source: Source, settings: IngestSettings) -> Iterator[pa.Table]:
-    images_in = Counter(posixpath.dirname(name) for name, _ in members(source) if is_image(name))
-    layout = Layout.of(source.name, images_in, settings.label_depth)
-    return tables((layout.record(name, read) for name, read in members(source)), settings.shard_rows)
+def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
+    for file in files(source, settings):
+        member = source.only(file.name)
+        layout = Layout.of(Counter(map(posixpath.dirname, images(member, settings))), settings.label_depth)
+        yield Part(file, partial(_read, member, layout, settings.shard_rows), layout.origin, file.name)
+
+
+def _read(source: Source, layout: Layout, rows: int) -> Iterator[pa.Table]:
+    return tables((layout.record(name, read) for name, read in members(source)), rows)

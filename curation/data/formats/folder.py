@@ -1,4 +1,4 @@
-"""A folder for each person."""
+"""A folder of images: a folder for each person, or a `.json` or `metadata.csv` beside them that names the people."""
 
 import posixpath
 from collections import Counter
@@ -6,36 +6,91 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from curation import storage
-from curation.data.files import File, Source
+from curation.data import hints, sidecars
+from curation.data.files import File, Source, is_hidden, suffix
 from curation.data.images import extension
+from curation.data.joins import METADATA_FILES, Join
 from curation.data.records import NOT_OPENED, Cause, Part, Record, rejected, sized, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image, may_be_image
+from curation.errors import CurationError
 
 
 def files(source: Source, settings: IngestSettings) -> Iterator[File]:
-    return (file for file in source.walk() if may_be_image(file.name))
+    return (file for file in source.walk() if may_be_image(file.name) or describes_images(file) or _may_list(file))
+
+
+def images(source: Source, settings: IngestSettings) -> Iterator[str]:
+    return (file.name for file in source.walk() if is_image(file.name))
+
+
+def describes_images(file: File) -> bool:
+    return (suffix(file.name) == "json" or _is_metadata(file.name)) and not is_hidden(file.name)
+
+
+def _is_metadata(name: str) -> bool:
+    return posixpath.basename(name).lower() in METADATA_FILES
+
+
+def _may_list(file: File) -> bool:
+    return hints.may_be_table(file) and not is_hidden(file.name)
 
 
 def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
     images_in: Counter[str] = Counter()
-    pieces = []
+    pieces, tables_found, jsons = [], [], []
     walk = source.walk()
     while batch := list(islice(walk, settings.shard_rows)):
+        others = [file for file in batch if not is_image(file.name)]
         images_in.update(posixpath.dirname(file.name) for file in batch if is_image(file.name))
+        tables_found += [file for file in others if _may_list(file) or _is_metadata(file.name)]
+        jsons.append(storage.digest([file for file in others if suffix(file.name) == "json"]))
         pieces.append((storage.digest(batch), "\0".join(file.name for file in batch)))  # one string: little memory
-    layout = Layout.of(source.name, images_in, settings.label_depth)
-    for stamp, names in pieces:
-        yield Part((stamp, layout), partial(_read, source, layout, names, settings.shard_rows))
+
+    def listed() -> Iterator[str]:
+        return (name for _, names in pieces for name in names.split("\0") if is_image(name))
+
+    layout = Layout.of(images_in, settings.label_depth)
+    fields = {} if settings.sets_labels or settings.label_depth else _first_sidecar(source, listed())
+    field = sidecars.label_field(fields, settings.label_column)
+    metadata = [file.name for file in tables_found if settings.tables is None and _is_metadata(file.name)]
+    has_people = len({layout.label(f"{name}/") for name in images_in}) > 1
+    origin = sidecars.origin(fields, field) if field or (fields and not has_people) else layout.origin
+    if fields and settings.label_column and not field:
+        raise CurationError(f"The .json files of {source} have no `{settings.label_column}`. {origin.change}")
+    if settings.tables is None and not (metadata or field):
+        nearby = tables_found if has_people else [*tables_found, *hints.tables_above(source)]
+        hints.refuse_unused_tables(source, nearby, listed, images_in.total(), layout, settings)
+    joined = tuple(Join.beside(source, name) for name in metadata)
+    for number, (stamp, names) in enumerate(pieces):
+        # An image's .json may fall into the part before or after it.
+        inputs = (stamp, layout, field and (field, jsons[max(number - 1, 0) : number + 2]))
+        yield Part(inputs, partial(_read, source, layout, field, names, settings.shard_rows), origin, tables=joined)
 
 
-def _read(source: Source, layout: Layout, names: str, rows: int) -> Iterator[pa.Table]:
-    return tables((layout.record(name, partial(read_image, source, name)) for name in names.split("\0")), rows)
+def _first_sidecar(source: Source, names: Iterable[str]) -> dict[str, Any]:
+    return next(filter(None, (sidecars.parse(_sidecar(source, name)) for name in islice(names, 8))), {})
+
+
+def _sidecar(source: Source, name: str) -> str:
+    content = read_image(source, f"{name.rpartition('.')[0]}.json").get("image", b"")
+    return content.decode("utf-8-sig", "backslashreplace").strip()
+
+
+def _read(source: Source, layout: Layout, field: str | None, names: str, rows: int) -> Iterator[pa.Table]:
+    def read(name: str) -> Record:
+        record = read_image(source, name)
+        if field:
+            record |= sidecars.record(sidecars.parse(text := _sidecar(source, name)), field) | {"json": text}
+        return record
+
+    return tables((layout.record(name, partial(read, name)) for name in names.split("\0")), rows)
 
 
 def read_image(source: Source, name: str) -> Record:

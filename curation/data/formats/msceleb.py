@@ -12,9 +12,11 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from curation.data.files import Source
-from curation.data.records import MAX_RECORD_BYTES, Cause, Part, Record, member_files, rejected, tables
+from curation.data.records import MAX_RECORD_BYTES, Cause, Origin, Part, Record, member_files, rejected, tables
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
+
+ORIGIN = Origin("the first column", "")
 
 files = member_files
 
@@ -39,7 +41,7 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
         file.seek(offset := 0)
         first = 0
         while count := sum(1 for _ in islice(_lines(source, file), rows)):
-            yield Part((stamp, first), partial(_read, source, offset, first, count, tabs + 1))
+            yield Part((stamp, first), partial(_read, source, offset, first, count, tabs + 1), ORIGIN)
             offset, first = file.tell(), first + count
 
 

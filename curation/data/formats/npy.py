@@ -1,11 +1,13 @@
-"""An N x D `.npy` array of embeddings, with a list of N labels beside it."""
+"""N x D embeddings, as an `.npy` array or as raw float32 values, with a list of N labels beside them."""
 
+import posixpath
 import tokenize
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import BinaryIO
+from itertools import islice, repeat
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,30 +15,63 @@ import pyarrow as pa
 from curation.data import listings
 from curation.data.columns import Header
 from curation.data.files import File, Source, suffix
-from curation.data.records import EMBEDDINGS_PER_IMAGE, Part, Record, as_text, tables
+from curation.data.records import EMBEDDINGS_PER_IMAGE, Origin, Part, Record, as_text, tables
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 
-LABEL_SUFFIXES = ("txt", "csv", "tsv", "lst", "npy")
+LABEL_SUFFIXES = ("txt", "csv", "tsv", "lst", "npy", "meta")
+RAW_SUFFIXES = ("bin", "f32")
+RAW_DIMENSIONS = range(16, 8193)
+
+
+class Matrix(NamedTuple):
+    """How the values lie in the file."""
+
+    rows: int
+    dimension: int
+    by_column: bool
+    kind: np.dtype
+    start: int
 
 
 def _label_file(source: Source) -> Source:
-    stem = source.members[0][:-4].lower()
-    others = [name for name in source.beside() if name != source.members[0] and suffix(name) in LABEL_SUFFIXES]
-    for stems in ([f"{stem}{joint}labels" for joint in "_.-"], [stem], ["labels", "label"]):
-        found = [name for name in others if name[:-4].lower() in stems]
-        if len(found) > 1:
-            raise CurationError(f"{source} has several label lists beside it: keep one of {', '.join(found)}.")
-        if found:
-            return source.only(found[0])
-    name = source.members[0][:-4]
+    """Beside the array, or else in a `labels` folder beside its own."""
+    name = source.members[0].rpartition(".")[0]
+    stem = name.lower()
+    for folder in (source.folder, posixpath.join(posixpath.dirname(source.folder), "labels")):
+        place, others = replace(source, folder=folder), {}
+        with suppress(FileNotFoundError, NotADirectoryError):
+            others = {
+                other: other.rpartition(".")[0].lower() for other in place.beside() if suffix(other) in LABEL_SUFFIXES
+            }
+        for stems in ([f"{stem}{joint}labels" for joint in "_.-"], [stem], ["labels", "label"]):
+            found = [other for other in others if others[other] in stems and place.path(other) != str(source)]
+            if len(found) > 1:
+                raise CurationError(f"{source} has several label lists beside it: keep one of {', '.join(found)}.")
+            if found:
+                return place.only(found[0])
     raise CurationError(
         f"{source} needs a list of labels beside it, one for each row: {name}.txt, {name}.csv or labels.txt."
+        + (" If the faces have no labels, set ingest.labels=none." if _is_npy(source) else "")
     )
 
 
+def _is_npy(source: Source) -> bool:
+    return suffix(source.members[0]) == "npy"
+
+
+def _needs_labels(source: Source, settings: IngestSettings) -> bool:
+    """Without labels a list still gives the keys, and nothing else tells how many rows raw values make."""
+    if settings.labels != "none" or not _is_npy(source):
+        return True
+    with suppress(CurationError):
+        return bool(_label_file(source))
+    return False
+
+
 def files(source: Source, settings: IngestSettings) -> list[File]:
-    return [source.file(source.members[0]), source.file(_label_file(source).members[0])]
+    needed = [source, _label_file(source)] if _needs_labels(source, settings) else [source]
+    return [file.file(file.members[0]) for file in needed]
 
 
 def _header(source: Source, file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -57,56 +92,74 @@ def _header(source: Source, file: BinaryIO) -> tuple[tuple[int, ...], bool, np.d
     return shape, by_column, kind
 
 
+def _matrix(source: Source, settings: IngestSettings) -> Matrix:
+    if _is_npy(source):
+        with source.open(source.members[0]) as file:
+            found, by_column, kind = _header(source, file)
+            if len(found) != 2 or not found[1] or kind.kind not in "fiu" or kind.itemsize > 8:
+                raise CurationError(f"{source} must be N x D numbers, but is {kind} of shape {found}.")
+            return Matrix(found[0], found[1], by_column, kind, file.tell())
+    size, label_file = source.file(source.members[0]).size, _label_file(source)
+    rows = sum(1 for _ in _labels(label_file, settings, None)[1])
+    dimension, rest = divmod(size, 4 * max(rows, 1))
+    if rest or dimension not in RAW_DIMENSIONS:
+        raise CurationError(
+            f"{source} has {size:,} bytes, which is not a row of float32 values for each of the {rows:,} labels of "
+            f"{label_file}."
+        )
+    return Matrix(rows, dimension, False, np.dtype("<f4"), 0)
+
+
 def shape(source: Source, settings: IngestSettings) -> tuple[int, int]:
-    with source.open(source.members[0]) as file:
-        found, _, kind = _header(source, file)
-    if len(found) != 2 or not found[1] or kind.kind not in "fiu" or kind.itemsize > 8:
-        raise CurationError(f"{source} must be N x D numbers, but is {kind} of shape {found}.")
-    return found[0], found[1]
+    return _matrix(source, settings)[:2]
 
 
-def _label_records(source: Source, settings: IngestSettings, count: int) -> Iterator[Record]:
-    if suffix(source.members[0]) == "npy":
+def _labels(source: Source, settings: IngestSettings, count: int | None) -> tuple[Origin, Iterator[Record]]:
+    whole = Origin(source.members[0], "It must name the person of each row, in the rows' order.")
+    if _is_npy(source):
         with source.open(source.members[0]) as file:
             found, _, kind = _header(source, file)
             if kind.kind not in "fiuSU" or not kind.itemsize or found[1:] not in ((), (1,)):
                 raise CurationError(f"{source} must be a row of labels, but is {kind} of shape {found}.")
             values = np.frombuffer(file.read(int(np.prod(found)) * kind.itemsize), kind).astype(kind.newbyteorder("="))
-        yield from ({"label": label} for label in as_text(pa.array(values)).to_pylist())
-        return
-    table = listings.open_list(source, settings.label_column)
-    if listing := listings.layout(table, settings.label_column, needs_path=False):
-        yield from listing.records()
-        return
+        return whole, ({"label": label} for label in as_text(pa.array(values)).to_pylist())
+    table = listings.open_list(source, settings)
+    listing = listings.layout(table, settings)
+    if listing and (listing.label or settings.sets_labels):
+        return listing.origin, listing.records()
     rows = list(replace(table, separator="", header=None, titles=()).all_rows())
     if rows and Header(rows[0].cells).find("label", settings.label_column):
         rows = rows[1:]
+    elif settings.label_column:
+        raise CurationError(f"{source} has no header with `{settings.label_column}`, which ingest.label_column names.")
     filled = [row for row in rows if row.values]
     if filled and any(all(mark in row.text for row in filled[:1000]) for mark in "\t,;"):
-        raise CurationError(f"{source} has several columns: add a header that names one of them `label`.")
+        raise CurationError(
+            f"{source} has several columns: add a header that names one of them `label`, or set ingest.columns."
+        )
     # Unless the count is right without them, an empty line is a row without a label.
-    yield from ({"label": row.cells[0].strip()} for row in (filled if len(filled) == count else rows))
+    return whole, ({"label": row.cells[0].strip()} for row in (filled if count in (None, len(filled)) else rows))
 
 
 def parts(source: Source, settings: IngestSettings) -> list[Part]:
-    stamps, label_file = files(source, settings), _label_file(source)
-    count, _ = shape(source, settings)
-    records = _label_records(label_file, settings, count)
+    stamps, matrix = files(source, settings), _matrix(source, settings)
+    records: Iterator[Record] = repeat({}, matrix.rows)
+    origin = Origin("", "")
+    if _needs_labels(source, settings):
+        origin, records = _labels(_label_file(source), settings, matrix.rows)
     found, first = [], 0
     while batch := list(islice(records, settings.shard_rows * EMBEDDINGS_PER_IMAGE)):
         rows = next(tables(({"key": str(row), **record} for row, record in enumerate(batch, first)), len(batch)))
-        rows = rows.select([name for name in rows.column_names if name not in ("image", "path")])
-        found.append(Part((stamps, first), partial(_read, source, first, rows)))
+        found.append(Part((stamps, first), partial(_read, source, matrix, first, rows.drop_columns("image")), origin))
         first += len(batch)
-    if first != count:
-        raise CurationError(f"{source} has {count:,} rows, but {label_file} has {first:,} labels.")
+    if first != matrix.rows:
+        raise CurationError(f"{source} has {matrix.rows:,} rows, but {_label_file(source)} has {first:,} labels.")
     return found
 
 
-def _read(source: Source, first: int, rows: pa.Table) -> Iterator[pa.Table]:
+def _read(source: Source, matrix: Matrix, first: int, rows: pa.Table) -> Iterator[pa.Table]:
+    count, dimension, by_column, kind, origin = matrix
     with source.open(source.members[0]) as file:
-        (count, dimension), by_column, kind = _header(source, file)
-        origin = file.tell()
 
         def values(start: int, length: int) -> np.ndarray:
             file.seek(origin + start * kind.itemsize)

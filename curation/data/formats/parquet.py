@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from curation import schema
-from curation.data.columns import Header
+from curation.data.columns import Geometry, Header
 from curation.data.files import Source
-from curation.data.records import BATCH_BYTES, COLUMNS, EMBEDDINGS_PER_IMAGE, Part, as_text, member_files
+from curation.data.records import BATCH_BYTES, COLUMNS, EMBEDDINGS_PER_IMAGE, PATH, Origin, Part, as_text, member_files
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 
@@ -24,11 +24,13 @@ from curation.errors import CurationError
 class Roles:
     kind: str  # "image" or "embedding"
     content: str
-    label: str
+    label: str | None
     key: str | None  # a dotted path; without one, rows are numbered
-    landmarks: list[str]
+    geometry: Geometry
     extras: dict[str, str]
     class_names: list[str] | None
+    path: str | None  # dotted too
+    image: str | None
     dimension: int | None = None
 
 
@@ -56,16 +58,21 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
             if roles.kind == "embedding":
                 roles = replace(roles, dimension=_dimension(parquet, roles.content))
             sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-            if roles.key is None and (path := _path_column(parquet.schema_arrow, roles)):
+            if roles.key is None and (path := roles.path):
                 by_path = _is_unique(source, path) if by_path is None else by_path
                 roles = replace(roles, key=path if by_path else None)
+            change = (
+                f"Set ingest.label_column to the column that names the person: {', '.join(parquet.schema_arrow.names)}."
+            )
+        origin = Origin(f"the column `{roles.label}`", change)
         rows = settings.shard_rows * (EMBEDDINGS_PER_IMAGE if roles.dimension is not None else 1)
         start = held = 0
         for group, size in enumerate(sizes):
             held += size
             if held >= rows or (held and group == len(sizes) - 1):
                 groups = list(range(start, group + 1))
-                yield Part((file, groups, first_row, roles), partial(_read, member, roles, groups, first_row, rows))
+                read = partial(_read, member, roles, groups, first_row, rows)
+                yield Part((file, groups, first_row, roles), read, origin, file.name)
                 start, held, first_row = group + 1, 0, first_row + held
 
 
@@ -76,6 +83,17 @@ def _open(source: Source) -> Iterator[pq.ParquetFile]:
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # never a whole row group in memory
     except (OSError, pa.ArrowException) as error:
         raise CurationError(f"Cannot read {source} as Parquet: {error}") from error
+
+
+def holds_faces(source: Source) -> bool:
+    """False for a table that only describes images which are stored elsewhere."""
+    with _open(source) as parquet:
+        return any(_content_columns(parquet.schema_arrow))
+
+
+def _content_columns(columns: pa.Schema) -> tuple[str | None, str | None]:
+    image = Header([field.name for field in columns if _holds_images(field.type)]).find("image")
+    return image, Header([field.name for field in columns if _holds_vectors(field.type)]).find("embedding")
 
 
 def _holds_images(kind: pa.DataType) -> bool:
@@ -96,8 +114,7 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
     has = f"Its columns are {', '.join(f'{field.name} ({field.type})' for field in columns)}."
     if len(set(columns.names)) < len(columns):
         raise CurationError(f"{source} has two columns of one name. {has}")
-    image = Header([field.name for field in columns if _holds_images(field.type)]).find("image")
-    embedding = Header([field.name for field in columns if _holds_vectors(field.type)]).find("embedding")
+    image, embedding = _content_columns(columns)
     kind, content = (
         ("image", image) if image and (settings.prefer == "images" or not embedding) else ("embedding", embedding)
     )
@@ -105,24 +122,26 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
         raise CurationError(
             f"{source} needs an `image` column of bytes or an `embedding` column of lists of numbers. {has}"
         )
-    if (label := header.find("label", settings.label_column)) is None:
+    if (label := header.find("label", settings.label_column)) is None and not settings.sets_labels:
         wanted = settings.label_column or "label"
-        raise CurationError(f"{source} has no `{wanted}` column: name one with ingest.label_column. {has}")
+        raise CurationError(
+            f"{source} has no `{wanted}` column: name one with ingest.label_column, "
+            f"or if the faces have no labels, set ingest.labels=none. {has}"
+        )
     key = header.find("key")
-    points = header.find("landmarks")
-    landmarks = [] if kind == "embedding" else [points] if points else header.landmarks()
+    geometry = Geometry() if kind == "embedding" else header.geometry()
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    names = features.get(label, {}).get("names") if pa.types.is_integer(columns.field(label).type) else None
-    extras = header.extras([image, embedding, label, key, *landmarks])
+    names = features.get(label, {}).get("names") if label and pa.types.is_integer(columns.field(label).type) else None
+    extras = header.extras([image, embedding, label, key, *geometry.landmarks])
     if kind == "embedding" and schema.VERSION_KEY.encode() in metadata:  # written by `embed` or `export`
         own = ["norm"] if "source_key" in columns.names else ["norm", "source"]
         extras |= {name: name for name in own if name in extras}
-    return Roles(kind, content, label, key, landmarks, extras, names)
+    return Roles(kind, content, label, key, geometry, extras, names, _path_column(columns, content), image)
 
 
-def _path_column(columns: pa.Schema, roles: Roles) -> str | None:
-    if pa.types.is_struct(content := columns.field(roles.content).type) and "path" in content.names:
-        return f"{roles.content}.path"
+def _path_column(columns: pa.Schema, content: str) -> str | None:
+    if pa.types.is_struct(kind := columns.field(content).type) and "path" in kind.names:
+        return f"{content}.path"
     return Header([field.name for field in columns if field.type in (pa.string(), pa.large_string())]).find("path")
 
 
@@ -160,25 +179,21 @@ def _read(source: Source, roles: Roles, groups: list[int], first_row: int, rows:
 
 def _records(table: pa.Table, roles: Roles, first_row: int) -> pa.Table:
     keys = table.flatten()[roles.key] if roles.key else pa.array(np.arange(len(table)) + first_row)
-    content = table[roles.content]
-    if roles.kind == "image":
-        content = (pc.struct_field(content, "bytes") if pa.types.is_struct(content.type) else content).cast(pa.binary())
-    columns = {"key": as_text(keys), "label": _labels(table[roles.label], roles.class_names), roles.kind: content}
-    if roles.landmarks:
-        rows = zip(*(table[name].to_pylist() for name in roles.landmarks), strict=True)
-        columns["landmarks"] = pa.array(map(_points, rows), COLUMNS["landmarks"])
+    labels = _labels(table[roles.label], roles.class_names) if roles.label else pa.nulls(len(table), pa.string())
+    columns = {"key": as_text(keys), "label": labels, roles.kind: table[roles.content]}
+    if roles.image:
+        images = table[roles.image]
+        columns["image"] = (pc.struct_field(images, "bytes") if pa.types.is_struct(images.type) else images).cast(
+            pa.binary()
+        )
+    if roles.path and roles.path != roles.key:
+        columns[PATH] = as_text(table.flatten()[roles.path])
+    if roles.geometry:
+        rows = table.select([*roles.geometry.landmarks, *roles.geometry.box]).to_pylist()
+        places = list(map(roles.geometry.of, rows))
+        columns |= {name: pa.array((place[name] for place in places), COLUMNS[name]) for name in roles.geometry.of({})}
     extras = {new: table[name] for name, new in roles.extras.items()}
     return pa.table(columns | extras, metadata={"dimension": str(roles.dimension)})
-
-
-def _points(values: tuple) -> list[float] | None:
-    """Ten numbers, however they were nested; an empty list where they are not numbers."""
-    if all(value in (None, []) for value in values):
-        return None
-    try:
-        return np.array(values, float).ravel().tolist()
-    except (TypeError, ValueError):
-        return []
 
 
 def _labels(values: pa.ChunkedArray, class_names: list[str] | None) -> pa.ChunkedArray:

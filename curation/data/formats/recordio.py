@@ -20,7 +20,7 @@ import pyarrow.csv
 from curation.data.alignment import CROP_SIZE
 from curation.data.files import File, Source
 from curation.data.images import decode, extension, is_turned
-from curation.data.records import BATCH_BYTES, MAX_RECORD_BYTES, Cause, Part, as_text, reject, spans
+from curation.data.records import BATCH_BYTES, MAX_RECORD_BYTES, Cause, Origin, Part, as_text, reject, spans
 from curation.data.settings import IngestSettings
 from curation.errors import CurationError
 from curation.progress import console
@@ -32,6 +32,7 @@ LENGTH_BITS = 29
 HEADER = struct.Struct("<IfQQ")  # flag, label, id, id2; `flag` more labels follow
 EXACT_FLOATS = 1 << 24  # float32 holds every whole number up to here
 SCAN_BYTES = 8 << 20
+ORIGIN = Origin("each record's first label", "")
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
     cuts = [0, *np.searchsorted(offsets, starts[1:]), len(keys)]  # wild offsets go to the first part or the last
     for start, low, high in zip(starts, cuts, cuts[1:], strict=False):
         stop = min(start + step, (rec.size + 3) & ~3)
-        yield Part((stamps, start), partial(_read, source, start, stop, rec.size, keys[low:high], offsets[low:high]))
+        yield Part(
+            (stamps, start), partial(_read, source, start, stop, rec.size, keys[low:high], offsets[low:high]), ORIGIN
+        )
 
 
 def _read_index(source: Source, index: File) -> tuple[np.ndarray, np.ndarray]:

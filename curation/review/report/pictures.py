@@ -22,7 +22,9 @@ def thumbnails(manifest: Manifest, images: Sequence[tuple[str, str]], budget_byt
     return [made.get(image) for image in images]
 
 
-def _thumbnail(data: bytes, max_bytes: int) -> str | None:
+def _thumbnail(data: bytes | None, max_bytes: int) -> str | None:
+    if data is None:  # an embedding that came without its image
+        return None
     image = decode(data)
     for side, quality in DETAIL:
         image.thumbnail((side, side))
@@ -36,7 +38,7 @@ def _read(manifest: Manifest, wanted: set[tuple[str, str]]) -> Iterator[tuple[tu
     """Of each shard, only the names are read, and the row groups that hold a wanted image."""
     keys = pa.array([key for _, key in wanted], pa.string())
     for location in manifest.locations:
-        with storage.open_read(location) as file:
+        with storage.open_read(location, read_ahead=False) as file:
             shard = pq.ParquetFile(file)
             names = shard.read(["source", "key"], use_threads=False)
             rows = np.flatnonzero(pc.is_in(names["key"], keys))
