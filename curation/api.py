@@ -68,7 +68,7 @@ def _check(run: Run, writes: Sequence[str]) -> None:
 def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
     """Find a mistyped path now, not after hours of ingest."""
     sources.recognise(settings.sources, (run.out, run.store) if run else ())
-    if settings.teacher.model and not locating.is_remote(settings.teacher.model):
+    if settings.teacher.model and (run or not locating.is_remote(settings.teacher.model)):
         locating.locate(settings.teacher.model)
     for name in (settings.evaluate.pairs, settings.evaluate.images):
         if name and "://" not in name and not Path(name).expanduser().exists():

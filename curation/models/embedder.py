@@ -35,7 +35,7 @@ def _backend(model: FaceModel, settings: ExtractSettings, device: torch.device, 
     if device.type == "cpu" and not settings.compile:
         try:
             return OpenVino(model, settings, ranges)
-        except (ImportError, RuntimeError) as error:  # the exporter's errors are of the second kind too
+        except Exception as error:  # it is not installed, or refuses the graph; or the exporter fails, in any way
             logging.getLogger(__name__).info("OpenVINO does not run this model, so PyTorch does: %s", error)
     return PyTorch(model, settings, device)
 

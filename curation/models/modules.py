@@ -28,7 +28,7 @@ def _content(network: nn.Module, size: int) -> tuple[bytes, str]:
     """As ONNX, or as TorchScript if it has an operator that ONNX lacks."""
     try:
         return export.trace(network, size), ".onnx"
-    except torch.onnx.OnnxExporterError:
+    except Exception:  # the exporter's errors share no narrower base
         with warnings.catch_warnings(action="ignore"):
             torch.jit.save(torch.jit.trace(network, torch.zeros(1, 3, size, size)), buffer := io.BytesIO())
         return buffer.getvalue(), ".pt"

@@ -18,10 +18,27 @@ from curation.models.face import CROP_SIZE, FaceModel, Preprocessing
 _FILE_ACCESS = re.compile(rf"\.\s*({'|'.join(FILE_OPERATORS)})\b".encode())
 
 
+class _Scripted(frozen.FirstOutput):
+    """Loaded anew on another device: `to` leaves constants behind, and a frozen script's weights are constants."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content, self.device = content, torch.device("cpu")
+        super().__init__(self._load())
+
+    def _load(self) -> nn.Module:
+        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):  # TorchScript is deprecated
+            return torch.jit.load(io.BytesIO(self.content), self.device).float().eval()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.device != self.device:
+            self.device = images.device
+            self.network = self._load()
+        return super().forward(images)
+
+
 class Script(frozen.Frozen):
     def layers(self) -> nn.Module:
-        with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-            return frozen.FirstOutput(torch.jit.load(io.BytesIO(self.content), "cpu").float()).eval()
+        return _Scripted(self.content).eval()
 
 
 class Export(frozen.Frozen):

@@ -81,6 +81,13 @@ def test_a_saved_program_gives_its_module_s_features(kind, length, unsettle, pix
         loading.load_trainable(path)
 
 
+def test_a_frozen_script_runs(unsettle, pixels, tmp_path):
+    network = unsettle(nn.Sequential(nn.Conv2d(3, 2, 16, 16), nn.BatchNorm2d(2), nn.Flatten()))
+    torch.jit.freeze(torch.jit.script(network)).save(tmp_path / "face.pt")
+    features = embedded(loading.load(tmp_path), pixels)
+    torch.testing.assert_close(features, network(pixels / 127.5 - 1), rtol=1e-4, atol=1e-4)
+
+
 def test_a_script_takes_its_size_from_a_sidecar_and_runs_in_openvino(pixels, tmp_path):
     network = nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.Flatten(), nn.Linear(98, 8)).eval()
     with pytest.raises(CurationError, match=r"face\.pt fails on a 112 x 112 crop"):
