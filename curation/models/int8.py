@@ -9,7 +9,7 @@ from curation.models.backends.openvino_graphs import Ranges
 from curation.models.embedder import Embedder, NotFinite
 
 # The squared distance by which a unit vector moves, over the variance of the sample's: on average, and at worst. For a
-# face model the first is a cosine of 0.99, which is less of a change than the mirror makes.
+# face model the first is a cosine of 0.99, which is about the change that the mirror makes.
 MEAN_LOSS, WORST_LOSS = 0.02, 0.08
 
 
