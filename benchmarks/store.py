@@ -28,7 +28,7 @@ from curation.heads.process_group import ProcessGroup
 from curation.models import backbones, hardware
 from curation.runs import labels
 from curation.runs.run import Run
-from curation.runtime.reading import read_sources
+from curation.stages import ingest
 from curation.training import sources
 from curation.training.job import Job
 from curation.training.loader import epoch_order, load
@@ -82,7 +82,8 @@ def main() -> None:
     args = parser.parse_args()
     sources.DECODED_BYTES = 0  # as on a large set
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name, "requests")) as requests:
-        local = read_sources(Run(validate({"sources": [args.crops]}), Path(name, "run")))[0]
+        ingest.run(run := Run(validate({"sources": [args.crops]}), Path(name, "run")))
+        local = run.manifest("ingest")
         fsspec.filesystem("s3").mkdir("faces")
         remote, label = replace(local, store="s3://faces/store"), labels.original(local).astype(np.int64)
         for source, target in zip(local.locations, remote.locations, strict=True):

@@ -120,7 +120,7 @@ def _exact(targets: Matrix, among: np.ndarray, k: int, device: torch.device, pre
 
 
 def _stacked(hits: Iterable[Hits]) -> Hits:
-    scores, places = zip(*hits, strict=True)
+    scores, places = zip(*((scores, places.int()) for scores, places in hits), strict=True)
     return torch.cat(scores), torch.cat(places)
 
 

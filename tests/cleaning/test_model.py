@@ -1,6 +1,7 @@
 """The model against sets that were drawn from it, and what must not change its result."""
 
 import ast
+import math
 import re
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import torch
 from curation import arrays, cleaning
 from curation.cleaning import constants
 from curation.cleaning.cleaner import clean, gather_evidence
+from curation.cleaning.constants import CROWD_SHARE, TAIL_SIGMAS
 from curation.cleaning.evolve import candidates
 from curation.cleaning.model import fit, photos
-from curation.cleaning.model.crowding import Cohort
+from curation.cleaning.model.crowding import Cohort, tail_steepness
 from curation.cleaning.model.labels import tilt_ratios
-from curation.cleaning.model.scores import Match, ScoreModel, Side, log_impostor
+from curation.cleaning.model.scores import NORMAL, Match, ScoreModel, Side, log_impostor
 from curation.cleaning.settings import EvolveSettings
 from curation.data.noise import KINDS, MIXES, Noise
 from curation.data.noisy_embeddings import plant_embeddings
@@ -114,3 +116,17 @@ def test_a_large_set_finds_people_that_were_produced_after_the_first_search(worl
     small = label_error(clean(vectors, label).label, truth)
     monkeypatch.setattr(candidates, "APPROXIMATE_PAIRS", 0)
     assert label_error(clean(vectors, label).label, truth) <= small + 0.002 < 0.04
+
+
+def test_the_tail_is_steep_unless_other_people_score_above_its_level():
+    def steepness(doubles):
+        """Each face has its own center, and the first `doubles` have a second one just above their level."""
+        faces, sigma, center_sigma = torch.eye(200, 400), np.full(200, 0.05), np.linspace(0.04, 0.06, 6000)
+        centers = torch.eye(400)[200 + torch.arange(6000) % 200]
+        centers[:200] = faces
+        beyond = math.log(NORMAL.pdf(TAIL_SIGMAS) / TAIL_SIGMAS * 6000 / CROWD_SHARE) / TAIL_SIGMAS
+        level = torch.tensor(np.tanh(np.sqrt(sigma * center_sigma[-200:]) * (TAIL_SIGMAS + beyond))).float()
+        centers[-200:] += faces * (level + torch.where(torch.arange(200) < doubles, 1e-4, -1e-4))[:, None]
+        return (tail_steepness(faces, sigma, centers, center_sigma) - 1) * (1 + TAIL_SIGMAS * beyond)
+
+    assert [steepness(doubles) for doubles in (0, 2, 50)] == pytest.approx([math.log(5), math.log(5 / 3), 0])

@@ -17,9 +17,11 @@ def batches(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, 1 + len(rows) // SAMPLE_PHOTOS)
 
 
-def in_batches(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """A value for each of the rows, from a function that takes a batch of them."""
-    return np.concatenate(list(side_by_side(function, zip(batches(rows)))))
+def set_in_batches(result: np.ndarray, rows: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> None:
+    """result[rows] = function(rows), a batch to a core."""
+    parts = batches(rows)
+    for batch, values in zip(parts, side_by_side(function, zip(parts)), strict=True):
+        result[batch] = values
 
 
 def in_doubt(roster: Roster, model: Model) -> np.ndarray:
@@ -29,8 +31,8 @@ def in_doubt(roster: Roster, model: Model) -> np.ndarray:
         match = roster.match(rows, roster.who[rows], roster.side.sigma[roster.who[rows]])
         return (model.scores.log_ratio(match) < SETTLED_LOG_RATIO) | (match.b.size <= 0.5)
 
-    doubt, placed = roster.usable.copy(), np.flatnonzero(roster.who >= 0)
-    doubt[placed] = in_batches(unsettled, placed)
+    doubt = roster.usable.copy()
+    set_in_batches(doubt, np.flatnonzero(roster.who >= 0), unsettled)
     return np.flatnonzero(doubt)
 
 

@@ -59,14 +59,17 @@ def tail_steepness(faces: torch.Tensor, sigma: np.ndarray, centers: torch.Tensor
     """
     beyond = math.log(NORMAL.pdf(TAIL_SIGMAS) / TAIL_SIGMAS * len(centers) / CROWD_SHARE) / TAIL_SIGMAS
     own, other = (torch.from_numpy(np.sqrt(values)).to(centers) for values in (sigma, center_sigma))
-    step = block_rows(2 * len(faces), centers.device)
+    own, precision = own * (TAIL_SIGMAS + beyond), choose_precision(centers.device)
+    rough, rounding = faces.to(precision).T, 2 * torch.finfo(precision).eps
 
-    def count_above(some: torch.Tensor, their_sigma: torch.Tensor) -> torch.Tensor:
-        level = torch.outer(own * (TAIL_SIGMAS + beyond), their_sigma).tanh_()
-        return level.lt_(faces @ some.T).sum(1)
+    def count_above(some: torch.Tensor) -> torch.Tensor:
+        """Centers of like sigma have like levels, so a rough look at the lowest rules out nearly every face."""
+        highest = (centers[some].to(precision) @ rough).amax(0).float()
+        near = (highest + rounding > torch.tanh(own * other[some].min())).nonzero()[:, 0]
+        above = faces[near] @ centers[some].T > torch.outer(own[near], other[some]).tanh_()
+        return own.new_zeros(len(faces)).index_copy_(0, near, above.sum(1).float())
 
-    parts = zip(centers.split(step), other.split(step), strict=True)
-    above = reduce(torch.add, side_by_side(count_above, parts, centers.device))
-    count = int((above - 1).clamp(min=0).sum())
+    parts = other.argsort().split(block_rows(2 * len(faces), centers.device))
+    count = int((reduce(torch.add, side_by_side(count_above, zip(parts), centers.device)) - 1).clamp(min=0).sum())
     fewer = math.log((CROWD_SHARE * len(faces) + 1) / (count + 1))
     return max(1, 1 + fewer / (1 + TAIL_SIGMAS * beyond))
