@@ -77,15 +77,14 @@ stages:
     deps:
       - outputs/fingerprint/report.json
       - outputs/ingest
+      - outputs/evolve
       - outputs/label_map.parquet
       - outputs/events.parquet
       - outputs/identities.parquet
       - outputs/review.parquet
       - outputs/summary.json
-      - ${merge.overrides}
     params:
       - report
-      - merge.overrides
     outs:
       - outputs/report.html
   retrain:

@@ -13,7 +13,7 @@ from curation.models import locating
 from curation.progress import console
 from curation.runs import draft, in_memory, module, ownership, store, verdicts
 from curation.runs.results import Results
-from curation.runs.run import DRAFT, LABEL_MAP, SETTINGS_FILE, Run
+from curation.runs.run import DRAFT, EMBEDDINGS, LABEL_MAP, Run
 from curation.runtime import preflight
 from curation.stages import sequence, table
 
@@ -30,7 +30,7 @@ Model = Union[Name, "nn.Module"]
 Inputs = Name | Sequence[Name]
 Settings = Mapping[str, Any] | None
 
-CLEANING, EMBEDDINGS = table.outputs(table.through("report")), "embeddings.parquet"
+CLEANING = table.outputs(table.through("report"))
 TRAINED: tuple[str, ...] = ("model.onnx", "checkpoint.safetensors", "training.json", "curves.csv")
 TRAINED += ("centers.parquet", "assignments.parquet", "events.parquet")
 
@@ -53,7 +53,7 @@ def _start(values: Mapping[str, Any], out: Name) -> Run:
     return Run(_config(values), Path(out).expanduser())
 
 
-def _check(run: Run, writes: Sequence[str]) -> None:
+def _check(run: Run, writes: Sequence[str], has_sources: bool = True) -> None:
     """The run's inputs are there, and are not among the files and folders that it `writes`."""
     settings = run.config
     if LABEL_MAP not in writes and run.label_map.exists():
@@ -62,13 +62,14 @@ def _check(run: Run, writes: Sequence[str]) -> None:
     ownership.refuse_inputs([*settings.sources, *files], [run.out / name for name in writes])
     if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
         raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
-    _check_inputs(settings, run)
+    if has_sources:
+        sources.recognise(settings.sources, (run.out, run.store))
+    _check_files(settings, download=True)
 
 
-def _check_inputs(settings: config.Config, run: Run | None = None) -> None:
+def _check_files(settings: config.Config, download: bool = False) -> None:
     """Find a mistyped path now, not after hours of ingest."""
-    sources.recognise(settings.sources, (run.out, run.store) if run else ())
-    if settings.teacher.model and (run or not locating.is_remote(settings.teacher.model)):
+    if settings.teacher.model and (download or not locating.is_remote(settings.teacher.model)):
         locating.locate(settings.teacher.model)
     for name in (settings.evaluate.pairs, settings.evaluate.images):
         if name and "://" not in name and not Path(name).expanduser().exists():
@@ -81,7 +82,8 @@ def init(
     """Start a DVC project in `folder`; `dvc repro` there runs every stage."""
     with module.as_file(model, Path(folder)) as name:
         values = (project.read_preset(preset) if preset else {}) | _values(settings, {"teacher.model": name}, data)
-        _check_inputs(_config(values))
+        sources.recognise((checked := _config(values)).sources)
+        _check_files(checked)
         project.create(Path(folder).expanduser(), values)
     return Path(folder)
 
@@ -106,11 +108,9 @@ def clean(
         inputs, frame = in_memory.file(Path(out).expanduser()), in_memory.as_frame(data, labels, settings or {})
     with module.as_file(model, Path(out)) as name:
         run = _start_cleaning(cast(Inputs, inputs), out, name, method, overrides, settings)
+        _check(run, CLEANING, has_sources=frame is None)
         with draft.locked(run):
-            if frame is not None:
-                in_memory.write(run, frame)
-            _check(run, CLEANING)
-            sequence.clean(run)
+            sequence.clean(run, frame)
             return Results(run.out)
 
 
@@ -138,7 +138,7 @@ def _start_cleaning(
     named = {"teacher.model": model, "evolve.method": method, "merge.overrides": overrides}
     values = _values(settings, named, inputs)
     if "merge.overrides" not in values and (earlier := verdicts.remembered(Path(out))):
-        console.print(f"{earlier} removed people from this run, so it is applied again.")
+        console.print(f"{earlier} holds this run's verdicts, so it is applied again.")
         values["merge.overrides"] = earlier
     return _start(values, out)
 
@@ -174,8 +174,7 @@ def train(
     cleaning, map_file = None, Path(label_map).expanduser() if label_map else None
     if map_file and not map_file.is_file():
         raise CurationError(f"There is no label map at {map_file}.")
-    if map_file and (map_file.parent / SETTINGS_FILE).is_file():  # its run has read the images already
-        cleaning = Run.open(map_file.parent)
+    if map_file and (cleaning := Run.find(map_file.parent)):  # its run has read the images already
         values |= {f"ingest.{name}": value for name, value in vars(cleaning.config.ingest).items()}
         values |= {"runtime.store": cleaning.store, "runtime.shared": cleaning.config.runtime.shared}
         values |= {"ingest.prefer": "images"}
@@ -184,7 +183,7 @@ def train(
         cleaning.check()
         verdicts.refuse_unapplied(cleaning)
     if cleaning:
-        store.prepare(run, cleaning)
+        store.prepare(run, cleaning.all_forgotten())
     with sequence.running(run, ["ingest"], TRAINED, "Training on") as made:
         from curation.runs import labels
         from curation.runtime import fitting
@@ -239,6 +238,13 @@ def diff(before: Name, after: Name) -> "Diff":
 
     with Run.open(Path(before)).whole() as first, Run.open(Path(after)).whole() as second:
         return diff(Results(first), Results(second))
+
+
+def review(run: Name, *, overrides: Name | None = None, port: int = 0, browser: bool = True) -> None:
+    """Serve the review app on this machine until it is interrupted. Answers go to the run's overrides file."""
+    from curation.commands.review import review
+
+    review(Path(run), Path(overrides).expanduser() if overrides else None, port, browser)
 
 
 def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: Name | None = None) -> "pl.DataFrame":

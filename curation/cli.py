@@ -86,6 +86,7 @@ def _conclude(results: "curation.Results") -> None:
     for title, path in files.items():
         if path.exists():
             echo(f"  {title:16}{path}")
+    echo(f"\nTo browse it and correct it: curation review {shlex.quote('.' if run.project else str(run.out))}")
 
 
 @app.command()
@@ -139,6 +140,19 @@ def evaluate(
 
 
 @app.command()
+def review(
+    run: RunFolder,
+    port: Annotated[int, Option(min=0, max=65535, help="By default, any that is free.")] = 0,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+    overrides: Annotated[Path | None, Option(help="Where answers go. By default, the run's own file.")] = None,
+) -> None:
+    """Browse every person, and answer the questions that matter most."""
+    from curation.api import review
+
+    review(run, overrides=overrides, port=port, browser=browser)
+
+
+@app.command()
 def explain(run: RunFolder, key_or_label: str) -> None:
     """Say what was done to an image or a label, and why."""
     echo(curation.explain(run, key_or_label))
@@ -171,9 +185,7 @@ def leakage(
 
     echo(describe(curation.leakage(run, benchmark, images=images, remove=remove)))
     if remove:
-        echo(
-            f"Their removal is in {remove}. To apply it, clean again with that file as the overrides (merge.overrides)."
-        )
+        echo(f"Their removal is in {remove}. Clean again to apply it.")
 
 
 @app.command()
@@ -183,15 +195,7 @@ def forget(
     source: Annotated[str, Option(help="The source, where several have this name.")] = "",
 ) -> None:
     """Erase a person from the store and the outputs, so that no rerun brings them back."""
-    erasure = curation.forget(run, people, source=source, show=echo)
-    echo(
-        "\n".join(
-            [
-                "They are out of the store and the outputs. These may still hold them:",
-                *(f"  - {place}" for place in erasure.still_held),
-            ]
-        )
-    )
+    echo(curation.forget(run, people, source=source, show=echo))
 
 
 @app.command()

@@ -100,7 +100,7 @@ EVENTS = pa.schema(
 IDENTITIES = pa.schema(
     [
         *[(name, pa.string()) for name in ("source", "original_label", "identity")],
-        *[(name, pa.int64()) for name in ("images", "N", "K", "C", *map(str, Action))],
+        *[(name, pa.int64()) for name in ("images", "N", "K", "C", *map(str, Action), "subcenter")],
     ]
 )
 
@@ -112,6 +112,9 @@ REVIEW = pa.schema(
         ("confidence", pa.float32()),
         ("action", pa.string()),
         ("together", pa.bool_()),
+        ("images", pa.int64()),
+        ("gain", pa.float32()),
+        *[(name, pa.int64()) for name in ("row", "other_row")],
     ]
 )
 

@@ -59,5 +59,4 @@ MIN_UNSEEN = 100  # tuned: fewer withheld images cannot show how often a teacher
 # Outputs
 HISTOGRAM_BINS = 80  # numerical: of cosines, in the summary
 MIN_DOUBT = 1e-3  # numerical: a refused merge or a question that is less likely to matter is not recorded
-MAX_QUESTIONS = 10_000  # numerical
 PUBLISHED_SCALE = 64  # numerical: log-odds for each unit of cosine past a paper's threshold

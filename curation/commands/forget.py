@@ -1,24 +1,24 @@
 """Erase people from a run, for good."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from curation import schema, storage
-from curation.cleaning.decide.override_file import read_lines
+from curation.cleaning.decide.override_file import read_lines, spellings
 from curation.cleaning.decide.verdicts import Override
 from curation.data import sources
 from curation.data.forgotten import Forgotten, name_hash
 from curation.data.shards import content_column, content_digests
 from curation.errors import CurationError
 from curation.review.wording import plural
-from curation.runs import draft, store, verdicts
+from curation.runs import draft, records, store, ties
 from curation.runs.deciding import Case
 from curation.runs.names import UNREAD, Names
-from curation.runs.run import Run
+from curation.runs.run import EMBEDDINGS, Run
 from curation.stages import extract, ingest, sequence, table
 
 
@@ -27,32 +27,44 @@ class Erasure:
     images: pl.DataFrame  # `source`, `key`, `original_label`, and `file`: the image's own, or null inside a container
     still_held: list[str]  # what may still hold them, and what to do about it
 
+    def __str__(self) -> str:
+        places = "".join(f"\n  - {place}" for place in self.still_held)
+        return f"They are out of the store and the outputs. These may still hold them:{places}"
+
 
 def forget(run: Run, people: Sequence[str], source: str = "", show: Callable[[str], None] | None = None) -> Erasure:
     """The list of files goes to `show` before anything is erased, since nothing names them afterwards."""
     with draft.locked(run):
         run.check()
-        images, hashes = _find(run, people, source)
+        if not records.read(run.summary):  # release 0.1.0 kept its evidence in another form
+            sequence.clean(run)
+        case = Case.of(run)
+        overrides = case.overrides(lambda: extract.embeddings(run))
+        images, removed, labels = _find(case, overrides, people, source)
         images = images.with_columns(file=_files(run, images))
         if show:
             show(_listing(images))
+        hashes, lines = _hashes(run, images, removed, labels), _lines_about(case, overrides, images, removed, labels)
+        if path := run.config.merge.overrides:
+            ties.mark_forgotten(path, lines, min(hashes))
         Forgotten(Forgotten.load(run.forgotten).hashes | hashes).save(run.forgotten)
         store.prepare(run)
-        draft.discard(run, ["ingest", "extract", "evolve", *table.outputs(["merge", "report"])])
+        draft.discard(run, ["ingest", "extract", "evolve", EMBEDDINGS, *table.outputs(["merge", "report"])])
+        erasure = Erasure(images, _still_held(run, lines))
         try:
             sequence.clean(run)
         except CurationError as error:
             raise CurationError(
-                f"They are erased, but the run could not be made again without them. {error}\n"
-                f"Put that right, and {run.again}."
+                f"{erasure}\nBut the run could not be made again: {error}\nPut that right, and {run.again}."
             ) from error
-        return Erasure(images, _still_held(run))
+        return erasure
 
 
-def _find(run: Run, people: Sequence[str], source: str) -> tuple[pl.DataFrame, set[str]]:
-    """What `remove` would take, with the unreadable records of their labels; and the hashes to know it all by."""
-    case = Case.of(run)
-    given, standing = case.evidence.given, [o for o in case.overrides(lambda: extract.embeddings(run)) if not o.removes]
+def _find(
+    case: Case, overrides: list[Override], people: Sequence[str], source: str
+) -> tuple[pl.DataFrame, np.ndarray, pl.DataFrame]:
+    """The records that `remove` would take, unreadable ones too; a mask of the images; and the labels that go whole."""
+    run, given, standing = case.run, case.evidence.given, [override for override in overrides if not override.removes]
     names = Names(case.images, given, case.rejects, people, lambda: pl.DataFrame(schema.read_table(run.label_map)))
     try:
         subjects = [names.find(_kind(names, name), name, source) for name in people]
@@ -71,15 +83,27 @@ def _find(run: Run, people: Sequence[str], source: str) -> tuple[pl.DataFrame, s
     unread = case.rejects.select("source", "key", "label")
     unread = pl.concat([unread.join(emptied, ["source", "label"], "semi"), unread.filter(asked)]).unique()
     found = pl.concat([own.filter("removed").drop("removed"), unread]).sort("source", "key")
+    return found.rename({"label": "original_label"}), removed, emptied
 
+
+def _hashes(run: Run, images: pl.DataFrame, removed: np.ndarray, labels: pl.DataFrame) -> set[str]:
     manifest = ingest.manifest(run)
-    content = content_column(schema.column_names(manifest.locations[0])) or ""
-    hashes = {
-        d for shard in manifest.take(np.flatnonzero(removed), [content]) for d in content_digests(shard).to_pylist()
-    }
-    hashes |= {name_hash("key", *row) for row in found.select("source", "key").iter_rows()}
-    hashes |= {name_hash("label", *row) for row in emptied.iter_rows()}
-    return found.rename({"label": "original_label"}), hashes
+    shards = manifest.take(np.flatnonzero(removed), [content_column(schema.column_names(manifest.locations[0])) or ""])
+    hashes = {digest for shard in shards for digest in content_digests(shard).to_pylist()}
+    hashes |= {name_hash("key", *row) for row in images.select("source", "key").iter_rows()}
+    return hashes | {name_hash("label", *row) for row in labels.iter_rows()}
+
+
+def _lines_about(
+    case: Case, overrides: list[Override], images: pl.DataFrame, removed: np.ndarray, labels: pl.DataFrame
+) -> set[int]:
+    """The numbers of the lines of the overrides that name any of these images, or a label that goes with them."""
+    given, path = case.evidence.given, case.run.config.merge.overrides
+    gone = {"label": np.bincount(given, ~removed) == 0, "key": removed, "group": removed}
+    lines = {o.line for o in overrides if any(kind in gone and gone[kind][number] for kind, number in o.subjects)}
+    resolved, unread = {override.line for override in overrides}, {*images["key"], *labels["label"]}
+    others = (line for line in (read_lines(path) if path else []) if line.number not in resolved)
+    return lines | {line.number for line in others if unread & {*spellings(line.cells["a"])}}
 
 
 def _kind(names: Names, name: str) -> str:
@@ -92,7 +116,9 @@ def _kind(names: Names, name: str) -> str:
 
 
 def _files(run: Run, images: pl.DataFrame) -> pl.Series:
-    places = {source.name: source for source, _ in sources.recognise(run.config.sources, (run.out, run.store))}
+    places = {}
+    with suppress(CurationError):  # the sources have gone, and the store still holds the faces
+        places = {source.name: source for source, _ in sources.recognise(run.config.sources, (run.out, run.store))}
     paths = (
         place.path(key) if (place := places.get(name)) and place.file(key).size >= 0 else None
         for name, key in images.select("source", "key").iter_rows()
@@ -106,20 +132,22 @@ def _listing(images: pl.DataFrame) -> str:
     return "\n".join([f"Delete these from your sources ({plural(len(images), 'image')}, under {labels}):", *lines])
 
 
-def _still_held(run: Run) -> list[str]:
+def _still_held(run: Run, lines: set[int]) -> list[str]:
     held = ["the sources, until you delete the images that are listed"]
-    if (weights := run.path("retrain")).exists():
-        held.append(f"the weights in {weights}, until `dvc repro` has retrained them")
+    held += [
+        f"the weights in {path}, until you retrain"
+        for path in map(run.path, ("retrain", "model.onnx"))
+        if path.exists()
+    ]
     folder = f"{run.store}/training"
     if any(name.endswith(".safetensors") for name in storage.files_under(folder)):
         held.append(f"the checkpoints of earlier training in {folder}, which you may delete")
-    if (path := run.config.merge.overrides) and (lines := verdicts.lines_on_the_forgotten(run, read_lines(path))):
-        held.append(
-            f"their names in {Path(path)}, line {', '.join(map(str, sorted(lines)))}, and in its history in git"
-        )
+    if lines:
+        numbers = ", ".join(map(str, sorted(lines)))
+        held.append(f"their names in {run.config.merge.overrides}, line {numbers}, and in its history in git")
     if run.project:
         held.append(
             f"DVC's cache and remotes: run `dvc repro`, commit {run.forgotten.name}, then run `dvc gc --workspace`, "
             "with `--cloud` if you have pushed"
         )
-    return [*held, "earlier exports and copies of the report, models trained on them, and runs with another store"]
+    return [*held, "earlier exports and copies of the report, models trained on them, and the outputs of other runs"]

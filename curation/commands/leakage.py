@@ -9,10 +9,9 @@ import networkx as nx
 import numpy as np
 import polars as pl
 
-from curation import storage
 from curation.arrays.search import Search
 from curation.arrays.vectors import group_sums
-from curation.cleaning.decide import override_file
+from curation.cleaning.decide.override_file import Sheet, spellings
 from curation.data.settings import IngestSettings
 from curation.data.shards import Manifest, embedding_matrix
 from curation.errors import CurationError
@@ -22,7 +21,8 @@ from curation.review.leakage import MIN_MARGIN, agreement, best_matches
 from curation.review.wording import plural
 from curation.runs import draft, labels, private, ties
 from curation.runs.results import Results
-from curation.runs.run import SETTINGS_FILE, Run
+from curation.runs.run import Run
+from curation.runs.verdicts import adopt
 from curation.runtime import embedding
 from curation.runtime.gpus import device_here
 from curation.stages import extract, ingest, teacher
@@ -150,12 +150,15 @@ def remove(run: Run, found: pl.DataFrame, file: Path) -> None:
         rows.select(verdict=pl.lit(verdict), a=name, source_a=source).sort("a", "source_a").collect()
         for rows, verdict, name in ((whole, "remove", "original_label"), (rest, "remove_person", "key"))
     )
-    earlier = run.config.merge.overrides
-    with draft.publishing(run, [SETTINGS_FILE]):
-        if earlier and not file.exists():
-            storage.rewrite(file, Path(earlier).read_bytes())
-            ties.save(str(file), ties.load(earlier))
-        override_file.append(file, verdicts.to_dicts())
-        merge = replace(run.config.merge, overrides=str(file))
-        (run := replace(run, config=replace(run.config, merge=merge))).drafting(SETTINGS_FILE).save()
+    with draft.locked(run):
+        run, sheet = adopt(run, file), Sheet(file)
+        said = {
+            (line.verdict, a, line.cells["source_a"].strip())
+            for line in sheet.lines()
+            for a in spellings(line.cells["a"])
+        }
+        for verdict in verdicts.iter_rows(named=True):
+            if tuple(verdict.values()) not in said:
+                sheet.add(verdict)
+        sheet.save()
         ties.tie_to_last_run(run)

@@ -14,11 +14,10 @@ from curation.data import sources
 from curation.data.tree import is_image
 from curation.errors import CurationError
 from curation.runs import private
-from curation.runs.run import PROJECT_OUTPUTS, Run
+from curation.runs.run import PARAMS, PROJECT_OUTPUTS, Run
 from curation.stages import fingerprint, pipeline, sequence, table
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
-PARAMS = "params.yaml"
 
 
 def read_preset(name: str) -> dict[str, Any]:
@@ -43,6 +42,8 @@ def _keep_out_of_git(run: Run, folder: Path) -> None:
     """Every source inside the project, the photos there that a source names, and what is made of them."""
     settings = run.config
     places = [name for name in (*settings.sources, settings.runtime.store, settings.evaluate.images) if name]
+    if (pairs := settings.evaluate.pairs) and (pairs.lower().endswith(".bin") or Path(pairs).is_dir()):
+        places.append(pairs)
     names = [_from_project(place, folder) for place in places if "://" not in place]
     faces = [private.pattern(name) for name in names if name != "." and not Path(name).is_absolute()]
     for source, found in sources.recognise(settings.sources, (run.out, run.store)):

@@ -1,6 +1,5 @@
 """Images that are never to be stored again, known only by hashes of their content and of their names."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,20 +46,20 @@ class Forgotten:
     def save(self, location: storage.Location) -> None:
         storage.write_text(location, "\n".join([TITLE, *sorted(self.hashes), ""]))
 
-    def has_name(self, kind: str, sources: Iterable[str], name: str) -> bool:
-        return any(name_hash(kind, source, name) in self.hashes for source in sources)
-
     def rows(self, table: pa.Table, numbers: bool = False) -> np.ndarray:
         """Which rows of a shard, or of rejects, are forgotten.
 
-        A key or label that is a number may since have passed to someone else, so it counts only with `numbers`.
+        A name that is a number, or lies under a label that is, may have passed to someone else: it needs `numbers`.
         """
         found = np.zeros(len(table), bool)
         if self.hashes and content_column(table.column_names):
             found |= np.asarray(pc.is_in(content_digests(table), pa.array(self.hashes)))
         for kind in ("key", "label") if self.hashes else ():
-            names = zip(table["source"].to_pylist(), table[kind].to_pylist(), strict=True)
-            named = (bool(n) and (numbers or not n.isdigit()) and self.has_name(kind, [s], n) for s, n in names)
+            named = (
+                name_hash(kind, row["source"], row[kind]) in self.hashes
+                and (numbers or not any((name or "").isdigit() for name in (row[kind], row["label"])))
+                for row in table.select(["source", "key", "label"]).to_pylist()
+            )
             found |= np.fromiter(named, bool, len(table))
         return found
 

@@ -1,4 +1,4 @@
-"""A row of the label map in plain words, as both `explain` and the report give it."""
+"""A row of the label map in plain words, as `explain`, the report and the app give it."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _DONE = {
 }
 _WHY = {
     Reason.OUTLIER: "it matches neither its label nor anyone else well enough",
-    Reason.LOOSE_SUBCENTER: "it lies in a sub-center whose images do not hold together",
+    Reason.LOOSE_SUBCENTER: "it lies in a group whose images do not hold together",
     Reason.JUNK: "it is one of a group of failed crops or hidden faces, scattered over many labels, that is no person",
     Reason.PLACEHOLDER: "the same picture is under many labels, as a placeholder or a logo is",
     Reason.DOUBTFUL_DETECTION: "the detector was unsure that it is a face, and it does not match its label",
@@ -23,11 +23,19 @@ _WHY = {
     Reason.HARD_PHOTO: "it is too poor to be placed by its face, but it resembles its label",
     Reason.DUPLICATE: "it is a copy of another photo",
     Reason.MISFILED: "it matches that person better than its own label",
-    Reason.SAME_PERSON: "its sub-center shows the same person as that label",
-    Reason.OTHER_PERSON: "its sub-center shows someone other than the label's main person",
+    Reason.SAME_PERSON: "its group of photos shows the same person as that label",
+    Reason.OTHER_PERSON: "its group of photos shows someone other than the label's main person",
     Reason.SINGLE_IMAGE: "it is the only photo left in its label, which is no evidence of noise",
     Reason.OVERRIDE: "a verdict in the overrides file decides it",
     Reason.REMOVED: "its person was removed by the overrides file",
+}
+SAID = {  # what each verdict says
+    **dict.fromkeys(["same", "same_group", "same_image"], "These are one person"),
+    **dict.fromkeys(["different", "different_group", "different_image"], "These are two people"),
+    **dict.fromkeys(["relabel", "move"], "This photo shows that person"),
+    "keep": "This photo stays with its label",
+    "drop": "This photo is dropped",
+    "separate": "This photo shows a new person",
 }
 
 

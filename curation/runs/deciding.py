@@ -8,6 +8,7 @@ import polars as pl
 from curation import schema
 from curation.cleaning import evidence_file
 from curation.cleaning.decide.decisions import decide
+from curation.cleaning.decide.override_file import read_lines
 from curation.cleaning.decide.verdicts import Override
 from curation.cleaning.evidence import Evidence
 from curation.cleaning.tables.outcome import Outcome
@@ -27,13 +28,17 @@ class Case:
 
     @classmethod
     def of(cls, run: Run) -> "Case":
-        files = run.path("evolve") / IMAGES, run.path("ingest") / "rejects.parquet"
+        files = run.path("evolve") / IMAGES, run.rejects
         images, rejects = (pl.DataFrame(schema.read_table(file)) for file in files)
         return cls(run, images, rejects, evidence_file.load(run.path("evolve")))
 
     def overrides(self, embeddings: Callable[[], Manifest]) -> list[Override]:
+        if not (path := self.run.config.merge.overrides):
+            return []
         rows = ties.Rows(self.images, self.rejects, embeddings)
-        return verdicts.resolve(self.run, rows, self.evidence.given, lambda some: self.outcome(some).label_map())
+        return verdicts.resolve(
+            self.run, path, read_lines(path), rows, self.evidence.given, lambda some: self.outcome(some).label_map()
+        )
 
     def outcome(self, overrides: Sequence[Override]) -> Outcome:
         decisions = decide(self.evidence, self.run.config.merge, overrides)

@@ -1,6 +1,7 @@
 """Data that was given as a frame or an array. It is written to the output folder, and read from there as a source."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from curation.data import sources
 from curation.data.forgotten import placeholder_key
 from curation.data.records import Cause
 from curation.errors import CurationError
-from curation.runs import draft
 from curation.runs.run import DRAFT, IN_MEMORY, Run
 
 
@@ -33,21 +33,26 @@ def as_frame(data: Any, labels: Any, settings: Mapping[str, Any]) -> pl.DataFram
     return pl.DataFrame({"key": np.arange(len(vectors)), "label": labels, "embedding": vectors})
 
 
-def write(run: Run, frame: pl.DataFrame) -> None:
-    with draft.publishing(run, [IN_MEMORY]), storage.atomic_write(file(run.out / DRAFT)) as parquet:
+def _draft(run: Run, frame: pl.DataFrame) -> Path:
+    with storage.atomic_write(path := file(run.out / DRAFT)) as parquet:
         frame.write_parquet(parquet)
+    return path
+
+
+def reading(run: Run, frame: pl.DataFrame) -> Run:
+    """The run with the frame as its source, in the draft: if the run fails, the last one keeps its own."""
+    return replace(run, config=replace(run.config, sources=(str(_draft(run, frame)),)))
 
 
 def blank_forgotten(run: Run) -> None:
     """Empty the rows that ingest found to be forgotten. They stay, so that the others keep their numbers."""
-    if not (path := file(run.out)).exists() or sources.real_path(path) not in map(
-        sources.real_path, run.config.sources
-    ):
+    path = Path(sources.real_path(run.config.sources[0]))
+    if path not in (file(run.out).resolve(), file(run.out / DRAFT).resolve()):
         return
-    rejects = pl.DataFrame(schema.read_table(run.path("ingest") / "rejects.parquet"))
+    rejects = pl.DataFrame(schema.read_table(run.rejects))
     if not (gone := set(rejects.filter(reason=Cause.FORGOTTEN.value)["key"])):
         return
     [(source, found)] = sources.recognise([str(path)])
     tables = (table for part in found.parts(source, run.config.ingest) for table in part.read())
     kept = [placeholder_key(source.name, key) not in gone for table in tables for key in table["key"].to_pylist()]
-    write(run, pl.read_parquet(path, glob=False).select(pl.when(pl.Series(kept)).then(pl.all()).name.keep()))
+    _draft(run, pl.read_parquet(path, glob=False).select(pl.when(pl.Series(kept)).then(pl.all()).name.keep()))

@@ -7,12 +7,17 @@ from functools import cache
 
 import numpy as np
 import polars as pl
+import xxhash
 
 from curation.cleaning.decide.override_file import spellings
 from curation.cleaning.decide.verdicts import Subject
 
 UNREAD = -1  # the number of an image that ingest rejected, or of a label that has no other
 NEW_NAME = re.compile(r"~\d+\s*$")
+
+
+def tag(text: str) -> Subject:
+    return "tag", xxhash.xxh3_64_intdigest(text.encode())
 
 
 class Unknown(ValueError):
@@ -46,12 +51,14 @@ class Names:
         return any((kind, text) in self.known for kind in ("key", "label") for text in spellings(cell))
 
     def find(self, kind: str, cell: str, source: str = "", side: str = "a") -> Subject:
-        """`kind` is "key", "label" or "person": a label, or else a new name, for its most typical image."""
-        own = "label" if kind == "person" else kind
+        """`kind` is as in VERDICTS. A person is a label, or else a new name, for its most typical image."""
+        if kind == "tag" and cell.strip():
+            return tag(spellings(cell)[-1])
+        own = {"person": "label", "group": "key"}.get(kind, kind)
         if places := next((self.known[own, text] for text in spellings(cell) if (own, text) in self.known), None):
             for text in places if len(places) == 1 and not source.strip() else spellings(source):
                 if text in places:
-                    return own, places[text]
+                    return "label" if kind == "person" else kind, places[text]
             raise ValueError(f"{own} {cell!r} is in {', '.join(sorted(places))}: source_{side} must name one of these")
         if kind == "person" and NEW_NAME.search(cell):
             rows = self.label_map().with_row_index().filter(pl.col("identity").is_in(spellings(cell)))

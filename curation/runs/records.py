@@ -13,6 +13,7 @@ from curation.errors import CurationError
 FILE, KEY = "made.json", "made"  # in an output that is a folder; in one that is a JSON file
 _COMMENT = re.compile(rb"\n<!-- made (\{.*\}) -->\n\Z")  # at the end of a page
 LARGE_BYTES = 1 << 20
+LITTER = (".DS_Store", "._", "Thumbs.db")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ def read(output: Path) -> Record | None:
 
 
 def files_of(output: Path) -> list[Path]:
-    """Without the hidden ones that a file manager leaves."""
-    return [file for file in (output, *sorted(output.rglob("*"))) if file.is_file() and file.name[0] != "."]
+    """Without those that a file manager leaves."""
+    return [
+        file for file in (output, *sorted(output.rglob("*"))) if file.is_file() and not file.name.startswith(LITTER)
+    ]
 
 
 def file_digest(file: Path) -> str:

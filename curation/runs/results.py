@@ -49,7 +49,7 @@ class Results:
     @property
     def rejects(self) -> pl.LazyFrame:
         """The records that could not be read, with the cause."""
-        return self._scan(self.run.path("ingest") / "rejects.parquet", of="ingest")
+        return self._scan(self.run.rejects, of="ingest")
 
     @property
     def embeddings(self) -> pl.LazyFrame:

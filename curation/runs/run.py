@@ -1,22 +1,26 @@
 """A run: its configuration, where its outputs lie, and whether they belong together."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from curation import schema
-from curation.config import Config, absolute, assign, relocated, validate
-from curation.data import forgotten
+from curation.config import Config, absolute, assign, read_yaml, relocated, validate
+from curation.data.forgotten import FILE as FORGOTTEN
+from curation.data.forgotten import Forgotten
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.runs import records
 
-PROJECT_OUTPUTS = "outputs"  # the output folder of a DVC project
+PROJECT_OUTPUTS, PARAMS = "outputs", "params.yaml"  # the output folder of a DVC project, and its settings
 SETTINGS_FILE, MANIFEST_FILE, DRAFT = "curation.json", "manifest.json", ".curation.draft"
 ORIGINS_FILE = "labels.json"  # in the folder of ingest: where the labels of each source came from
 LABEL_MAP, EVENTS, IDENTITIES, REVIEW = (f"{name}.parquet" for name in ("label_map", "events", "identities", "review"))
-SUMMARY, REPORT, IN_MEMORY = "summary.json", "report.html", "in_memory"
+OVERRIDES = "overrides.csv"  # where `review` writes, for a run that names no file
+SUMMARY, REPORT, IN_MEMORY, EMBEDDINGS = "summary.json", "report.html", "in_memory", "embeddings.parquet"
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class Run:
     def project(self) -> Path | None:
         """The DVC project whose outputs these are."""
         folder = absolute(self.out)
-        return folder.parent if folder.name == PROJECT_OUTPUTS and (folder.parent / "dvc.yaml").is_file() else None
+        is_project = folder.name == PROJECT_OUTPUTS and (folder.parent / "dvc.yaml").is_file()
+        # A pipeline of the user's own may call `curation clean --out outputs`.
+        return folder.parent if is_project and b"curation stage" in (folder.parent / "dvc.yaml").read_bytes() else None
 
     @property
     def again(self) -> str:
@@ -77,9 +83,17 @@ class Run:
         return self.path(REPORT)
 
     @property
+    def rejects(self) -> Path:
+        return self.path("ingest") / "rejects.parquet"
+
+    @property
     def forgotten(self) -> Path:
         """The hashes of the people whom `forget` took out. A project keeps them in git."""
-        return (self.project or self.out) / forgotten.FILE
+        return (self.project or self.out) / FORGOTTEN
+
+    def all_forgotten(self) -> Forgotten:
+        """With those whom another run of the same store has forgotten."""
+        return Forgotten.load(self.forgotten, f"{self.store}/{FORGOTTEN}")
 
     def check(self, output: str = SUMMARY) -> None:
         """Refuse an output unless all that it was made with and from, back to ingest, is as it was then."""
@@ -99,19 +113,31 @@ class Run:
                 self.check(name)
 
     def save(self) -> None:
-        """With absolute paths, so that the run can be opened from any folder."""
-        schema.write_json(self.path(SETTINGS_FILE), asdict(relocated(self.config, lambda name: str(absolute(name)))))
+        """With absolute paths, so that the run can be opened from any folder. A project has params.yaml instead."""
+        if not self.project:
+            settings = asdict(relocated(self.config, lambda name: str(absolute(name))))
+            schema.write_json(self.path(SETTINGS_FILE), settings | {"out": str(absolute(self.out))})
+
+    @classmethod
+    def find(cls, folder: Path) -> "Run | None":
+        """The run in an output folder or a DVC project, with the settings that its outputs were made under."""
+        for out in (folder.expanduser(), folder.expanduser() / PROJECT_OUTPUTS):
+            if project := cls(Config(), out).project:
+                settings, was = read_yaml(path := project / PARAMS), out
+            elif (path := out / SETTINGS_FILE).is_file():
+                was = Path((settings := schema.read_json(path)).pop("out", out))
+            else:
+                continue
+            for output in (*sorted(file.parent for file in out.glob(f"*/{records.FILE}")), out / SUMMARY):
+                if record := records.read(output):
+                    assign(settings, record.settings)
+            return cls(relocated(validate(settings, str(path)), partial(_found, project, was, out)), out)
+        return None
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """The run in an output folder or a DVC project, with the settings that its outputs were made under."""
-        for out in (folder.expanduser(), folder.expanduser() / PROJECT_OUTPUTS):
-            if (path := out / SETTINGS_FILE).is_file():
-                settings = schema.read_json(path)
-                for output in (*sorted(file.parent for file in out.glob(f"*/{records.FILE}")), out / SUMMARY):
-                    if record := records.read(output):
-                        assign(settings, record.settings)
-                return cls(validate(settings, str(path)), out)
+        if run := cls.find(folder):
+            return run
         raise CurationError(f"{folder} holds no run: name the --out folder of `curation clean`, or a DVC project.")
 
     @contextmanager
@@ -123,3 +149,11 @@ class Run:
         if records.digest(self.summary) != before:
             raise CurationError(f"{self.out} was made anew while it was being read: try again.")
         self.check()
+
+
+def _found(project: Path | None, was: Path, out: Path, name: str) -> str:
+    """A project's paths start at its folder. Those of a run that was moved from `was` may have moved with it."""
+    if project:
+        return str(absolute(project / Path(name).expanduser()))
+    moved = absolute(out / os.path.relpath(name, was))
+    return str(moved) if was != absolute(out) and moved.exists() and not Path(name).exists() else name

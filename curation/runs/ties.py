@@ -5,7 +5,7 @@ overrides keeps the digest of the image that each such name first meant.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
@@ -18,10 +18,13 @@ import xxhash
 from curation import schema, storage
 from curation.cleaning.decide.override_file import Line, read_lines, spellings
 from curation.cleaning.decide.verdicts import VERDICTS, Subject
-from curation.data.shards import Manifest, content_column, content_digests
+from curation.data.shards import Manifest, content_digests
 from curation.errors import CurationError
 from curation.runs.names import NEW_NAME, UNREAD, Names
 from curation.runs.run import Run
+
+FORGOTTEN = ".forgotten"  # ends the name of a tie that marks a verdict on someone who was forgotten
+OF_IMAGES = ("key", "group")  # the kinds of subject that are named by an image
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Mention:
 
     @property
     def may_shift(self) -> bool:
-        is_number = self.kind == "key" and spellings(self.cell)[-1].isdigit()
+        is_number = self.kind in OF_IMAGES and spellings(self.cell)[-1].isdigit()
         return is_number or (self.kind == "person" and bool(NEW_NAME.search(self.cell)))
 
 
@@ -57,11 +60,11 @@ def mentions(lines: list[Line]) -> Iterator[Mention]:
 
 @dataclass(frozen=True)
 class Tie:
-    key: str  # as last seen
-    image: str | None  # its digest; none for a record that could not be read
-    label: str | None  # a digest, to tell copies apart
-    labels: str  # of all the rows' labels, in order
-    first: str  # the digest of the first image, which changes when all are embedded or encoded anew
+    key: str = ""  # as last seen
+    image: str | None = None  # its digest; none for a record that could not be read, or if the store was gone
+    label: str | None = None  # a digest, to tell copies apart
+    labels: str = ""  # the digest of all the rows' labels, in order
+    ends: tuple[str | None, ...] = ()  # of the first and last image, which change when all are embedded anew
 
 
 class Rows:
@@ -69,12 +72,17 @@ class Rows:
 
     def __init__(self, images: pl.DataFrame, rejects: pl.DataFrame, embeddings: Callable[[], Manifest]) -> None:
         self.images, self.rejects, self.embeddings = images, rejects, cache(embeddings)
+        self.last = len(images) - 1
+        self._known: dict[int, str] = {}  # digests, by row
 
     def _digests(self, rows: np.ndarray) -> pl.Series:
-        manifest = self.embeddings()
-        columns = [content_column(schema.column_names(location)) for location in manifest.locations]
-        tables = manifest.take(rows, [schema.FILE_DIGEST if set(columns) == {schema.FILE_DIGEST} else "embedding"])
+        tables = self.embeddings().take(rows, [self._content])
         return pl.concat([pl.Series(dtype=pl.String), *(pl.Series(content_digests(table)) for table in tables)])
+
+    @cached_property
+    def _content(self) -> str:
+        has_files = all(schema.FILE_DIGEST in schema.column_names(name) for name in self.embeddings().locations)
+        return schema.FILE_DIGEST if has_files else "embedding"
 
     @cached_property
     def _labels(self) -> str:
@@ -97,40 +105,45 @@ class Rows:
         ]
         if not found:
             return {}
-        rows = np.unique([0, *(row for _, row in found if row != UNREAD)])
-        digest = dict(zip(rows.tolist(), self._digests(rows), strict=True))
+        rows, digest = sorted({0, self.last, *(row for _, row in found)} - {UNREAD, *self._known}), self._known
+        with suppress(CurationError):  # the store is gone: the ties then hold only while the rows stay as they are
+            digest.update(zip(rows, self._digests(np.array(rows, int)), strict=True))
 
         def made(mention: Mention, row: int) -> Tie:
-            if row == UNREAD:
-                return Tie(mention.cell, None, None, self._labels, digest[0])
-            label = storage.digest(self.images["label"][row])
-            return Tie(self.images["key"][row], digest[row], label, self._labels, digest[0])
+            key, label = self.images.select("key", "label").row(row) if row != UNREAD else (mention.cell, None)
+            return Tie(
+                key, digest.get(row), storage.digest(label), self._labels, (digest.get(0), digest.get(self.last))
+            )
 
         return {mention.id: made(mention, row) for mention, row in found}
 
-    def follow(self, ties: list[Tie]) -> dict[Tie, int | None]:
-        """The row where each image is now, if anywhere. One whose name still holds, whatever it shows, is left out."""
-        if not ties:
+    def _with_digests(self, which: pl.Expr) -> pl.DataFrame:
+        rows = self.images.with_row_index().filter(which)
+        return rows.with_columns(image=self._digests(rows["index"].to_numpy().astype(np.int64)))
+
+    def follow(self, ties: list[Tie]) -> dict[Tie, int]:
+        """The row where each image is now, for those that are found."""
+        if not (ties := [tie for tie in ties if tie.image]):
             return {}
-        images = self.images.with_row_index()
-        named = images.filter(pl.col("key").is_in([tie.key for tie in ties]) | (pl.col("index") == 0))
-        named = named.with_columns(image=self._digests(named["index"].to_numpy().astype(np.int64)))
+        named = self._with_digests(pl.col("key").is_in([tie.key for tie in ties]))
         there = {(key, image): row for row, key, image in named.select("index", "key", "image").iter_rows()}
-        lost = [tie for tie in ties if (tie.key, tie.image) not in there]
-        made_anew = {t for t in lost if t.labels == self._labels and (not t.image or t.first != named["image"][0])}
-        if searched := [tie for tie in lost if tie.image]:
-            images = images.with_columns(image=self._digests(np.arange(len(images))))
-            copies = images.filter(pl.col("image").is_in([tie.image for tie in searched])).partition_by(
-                "image", as_dict=True
-            )
+        if moved := [tie for tie in ties if (tie.key, tie.image) not in there]:
+            copies = self._with_digests(pl.lit(True)).filter(pl.col("image").is_in([tie.image for tie in moved]))
+            copies_of = copies.partition_by("image", as_dict=True)
             taken = {there.get((tie.key, tie.image)) for tie in ties}
-            for tie in searched:
-                if (tie.key, tie.image) not in there and (tie.image,) in copies:
-                    rows = copies[tie.image,].select("index", "label").iter_rows()
-                    row = min((storage.digest(label) != tie.label, row in taken, row) for row, label in rows)[-1]
-                    taken.add(there.setdefault((tie.key, tie.image), row))
-        found = {tie: there.get((tie.key, tie.image)) for tie in ties}
-        return {tie: row for tie, row in found.items() if row is not None or tie not in made_anew}
+            for tie in (tie for tie in moved if (tie.key, tie.image) not in there and (tie.image,) in copies_of):
+                rows = copies_of[tie.image,].select("index", "label").iter_rows()
+                row = min((storage.digest(label) != tie.label, row in taken, row) for row, label in rows)[-1]
+                taken.add(there.setdefault((tie.key, tie.image), row))
+        return {tie: there[tie.key, tie.image] for tie in ties if (tie.key, tie.image) in there}
+
+    def are_in_place(self, tie: Tie) -> bool:
+        """Whether an image that is not found still has its name: the rows are the same, only embedded anew."""
+        return tie.labels == self._labels and (not tie.image or not {*tie.ends} & self._ends)
+
+    @cached_property
+    def _ends(self) -> set[str]:
+        return set(self._digests(np.unique([0, self.last])))
 
 
 def file_of(overrides: str) -> Path:
@@ -141,7 +154,7 @@ def load(overrides: str) -> dict[str, Tie]:
     if not (file := file_of(overrides)).exists():
         return {}
     try:
-        return {name: Tie(**tie) for name, tie in schema.read_json(file)["ties"].items()}
+        return {name: Tie(**tie | {"ends": tuple(tie["ends"])}) for name, tie in schema.read_json(file)["ties"].items()}
     except (KeyError, TypeError, AttributeError) as error:
         raise CurationError(f"{file} does not hold the ties that curation writes: move it away.") from error
 
@@ -157,14 +170,28 @@ def save(overrides: str, ties: dict[str, Tie]) -> None:
             ) from error
 
 
+def mark_forgotten(overrides: str, lines: set[int], digest: str) -> None:
+    """Tie these lines to a forgotten image, so that a run that has forgotten it passes them over."""
+    ties = load(overrides)
+    for mention in (mention for mention in mentions(read_lines(overrides)) if mention.line.number in lines):
+        ties[f"{mention.id}{FORGOTTEN}"] = Tie(image=digest)
+    save(overrides, ties)
+
+
+def standing(ties: dict[str, Tie], said: Iterable[Mention]) -> dict[str, Tie]:
+    """Without the ties of lines that have gone."""
+    wanted = {mention.id for mention in said}
+    return {name: tie for name, tie in ties.items() if name.removesuffix(FORGOTTEN) in wanted}
+
+
 def tie_to_last_run(run: Run) -> None:
     """New verdicts were written from the last finished run, so they mean its images, whatever the sources hold now."""
     if not (overrides := run.config.merge.overrides) or not Path(overrides).expanduser().is_file():
         return
-    ties = load(overrides)
-    if not (new := [m for m in mentions(read_lines(overrides)) if m.may_shift and m.id not in ties]):
-        return
-    with suppress(CurationError):  # there is no such run, or its store is gone
+    ties = standing(load(overrides), said := list(mentions(read_lines(overrides))))
+    if not (new := [mention for mention in said if mention.may_shift and mention.id not in ties]):
+        return save(overrides, ties)
+    with suppress(CurationError):  # there is no such run
         (last := Run.open(run.out)).check()
         label_map = pl.DataFrame(
             schema.read_table(last.label_map, ["source", "key", "original_label", "identity", "similarity"])
@@ -176,6 +203,6 @@ def tie_to_last_run(run: Run) -> None:
         for mention in new:
             with suppress(ValueError):  # for `merge` to report
                 kind, row = mention.find(names)
-                found += [(mention, row)] * (kind == "key")
+                found += [(mention, row)] * (kind in OF_IMAGES)
         ties |= Rows(images, rejects, lambda: manifest).tie(found)
     save(overrides, ties)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from curation import config, schema, storage
-from curation.data import forgotten, sources
+from curation.data import sources
 from curation.data.records import NOT_OPENED
 from curation.errors import CurationError
 from curation.models import locating
@@ -51,9 +51,9 @@ def _files(name: str) -> str | None:
 
 def _sources(run: Run) -> str:
     """Never the same twice while a file could not be opened: nothing else would show that it now can be."""
-    rejects = run.path("ingest") / "rejects.parquet"
+    rejects = run.rejects
     failed = rejects.exists() and pc.any(pc.starts_with(schema.read_table(rejects, ["detail"])[0], NOT_OPENED)).as_py()
-    gone = forgotten.Forgotten.load(run.forgotten).hashes
+    gone = run.all_forgotten().hashes
     found = sources.fingerprint(run.config.sources, (run.out, run.store), run.config.ingest)
     return storage.digest(found, sorted(gone), time.time_ns() if failed else None)
 

@@ -18,7 +18,7 @@ _NOT_CARRIED = ("image", "embedding", "norm", schema.FILE_DIGEST)
 
 def run(run: Run) -> None:
     read = read_sources(run)
-    schema.write_table(run.path("ingest") / "rejects.parquet", read.rejects)
+    schema.write_table(run.rejects, read.rejects)
     schema.write_json(run.path("ingest") / "counts.json", {"sources": read.counts})
     # These two change no shard. They are noted so that the stages which read them go stale when they change.
     settings = {"labels": run.config.ingest.labels, "keep_test_splits": run.config.ingest.keep_test_splits}
@@ -41,7 +41,7 @@ def manifest(run: Run) -> Manifest:
 
 
 def rejects(run: Run) -> pa.Table:
-    return schema.read_table(run.path("ingest") / "rejects.parquet")
+    return schema.read_table(run.rejects)
 
 
 def counts(run: Run) -> dict[str, dict[str, int]]:

@@ -14,7 +14,7 @@ def run(run: Run) -> None:
     case = Case.of(run)
     overrides = case.overrides(lambda: extract.embeddings(run))
     outcome = case.outcome(overrides)
-    label_map, questions = outcome.label_map(), review(outcome, overrides)
+    label_map, questions = outcome.label_map(), review(outcome)
     for path, table, columns in (
         (run.events, outcome.events(), schema.EVENTS),
         (run.identities, outcome.identities(label_map), schema.IDENTITIES),

@@ -21,7 +21,7 @@ def _out(name: str) -> str:
 
 
 def _entry(stage: Stage) -> dict[str, Any]:
-    overrides = ["${merge.overrides}"] if {"merge", "merge.overrides"} & {*stage.settings} else []
+    overrides = ["${merge.overrides}"] if "merge" in stage.settings else []
     entry = {
         "desc": stage.description,
         "cmd": f"curation stage {stage.name}",

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
+import polars as pl
+
 from curation.config import Config
 from curation.errors import CurationError
 from curation.runs import draft, in_memory, records, store, ties
-from curation.runs.run import SETTINGS_FILE, Run
+from curation.runs.run import IN_MEMORY, SETTINGS_FILE, Run
 from curation.runtime import cluster, preflight
 from curation.stages import fingerprint, table
 
@@ -26,13 +28,8 @@ def limit_threads(config: Config) -> None:
 @contextmanager
 def running(run: Run, names: list[str], also: Sequence[str] = (), work: preflight.Work = "Cleaning") -> Iterator[Run]:
     """Run those of the stages that are stale. The block writes the outputs in `also`, and then all are published."""
-    limit_threads(run.config)
     with draft.publishing(run, [*table.outputs(names), *also]):
-        store.prepare(run)
-        with cluster.held(run.config.runtime) if len(names) > 1 else nullcontext():
-            for name in names:
-                run = _bring_up_to_date(run, table.STAGES[name], work)
-        yield run.drafting(*also)
+        yield _make(run, names, work).drafting(*also)
 
 
 def run_stages(run: Run, *names: str) -> None:
@@ -40,20 +37,30 @@ def run_stages(run: Run, *names: str) -> None:
         pass
 
 
-def clean(run: Run) -> None:
-    with draft.locked(run):
+def clean(run: Run, frame: pl.DataFrame | None = None) -> None:
+    """A `frame` is the source, and is published with the rest."""
+    names = table.through("report")
+    with draft.publishing(run, [*table.outputs(names), SETTINGS_FILE, IN_MEMORY]):
         ties.tie_to_last_run(run)
-        with running(run, table.through("report"), [SETTINGS_FILE]) as made:
-            made.save()
-        in_memory.blank_forgotten(run)
+        made = _make(run if frame is None else in_memory.reading(run, frame), names, "Cleaning")
+        in_memory.blank_forgotten(made)
+        run.drafting(SETTINGS_FILE).save()
 
 
 def start_repro(run: Run) -> None:
     """The step with which `dvc repro` always begins."""
-    with draft.publishing(run, [fingerprint.NAME, SETTINGS_FILE]):
+    with draft.publishing(run, [fingerprint.NAME]):
         ties.tie_to_last_run(run)
-        fingerprint.write(run := run.drafting(fingerprint.NAME, SETTINGS_FILE))
-        run.save()
+        fingerprint.write(run.drafting(fingerprint.NAME))
+
+
+def _make(run: Run, names: list[str], work: preflight.Work) -> Run:
+    limit_threads(run.config)
+    store.prepare(run)
+    with cluster.held(run.config.runtime) if "ingest" in names and len(names) > 1 else nullcontext():
+        for name in names:
+            run = _bring_up_to_date(run, table.STAGES[name], work)
+    return run
 
 
 def _bring_up_to_date(run: Run, stage: table.Stage, work: preflight.Work) -> Run:
@@ -79,5 +86,5 @@ def _is_current(run: Run, stage: table.Stage, wanted: records.Record) -> bool:
 
 def _digests(run: Run, stage: table.Stage) -> dict[str, str | None]:
     """A file cannot hold its own digest; a folder's leaves out the record."""
-    *others, last = stage.outputs
-    return {name: records.digest(run.path(name)) for name in (others if "." in last else stage.outputs)}
+    named = [name for name in stage.outputs if name != stage.outputs[-1] or run.path(name).is_dir()]
+    return {name: records.digest(run.path(name)) for name in named}

@@ -66,8 +66,8 @@ STAGES = {
         Stage(
             "report",
             "Show the decisions in pictures",
-            inputs=("ingest", *TABLES),
-            settings=("report", "merge.overrides"),
+            inputs=("ingest", "evolve", *TABLES),
+            settings=("report",),
             outputs=(REPORT,),
             revisions=(REPORTING,),
         ),

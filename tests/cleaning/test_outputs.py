@@ -54,7 +54,7 @@ def test_the_files_agree_with_each_other(noisy):
     assert [nkc[label] for label in ("p35", "p1", "alias", "p25")] == [[1, 1, 0], [2, 2, 0], [1, 1, 1], [2, 1, 0]]
     assert {"alias", "p0"} in map(set, events.filter(event="merge").select("original_label", "other_label").rows())
     assert set(label_map["subcenter"].drop_nulls()) <= set(events.filter(event="produce")["subcenter"])
-    assert review["confidence"].is_sorted(descending=True)
+    assert review["gain"].is_sorted(descending=True)
 
 
 def test_merge_agrees_with_the_last_round_of_evolve(noisy):

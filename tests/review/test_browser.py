@@ -1,13 +1,20 @@
-"""The report in a real headless Chromium."""
+"""The review app in a real headless Chromium, over several rounds.
 
-import csv
-import io
+In the planted set, nine photos of person 2 are filed under p1, and are split off as p1~2.
+"""
+
 import shutil
+import threading
+from contextlib import ExitStack
+from urllib.parse import quote
 
+import numpy as np
 import polars as pl
 import pytest
 
-from curation import api
+import curation
+from curation.commands.review import open_session
+from curation.review import server
 
 DISABLED = "gpu", "quic", "background-networking", "component-update", "sync"
 
@@ -22,98 +29,214 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
-    """Open a run's report at a gallery. The page may raise no error, open no dialog and load nothing else."""
-    page, trouble = browser.new_context(offline=True).new_page(), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
+def tab(browser):
+    """Opens a page of the app in a new tab. No page may raise an error, open a dialog or load from elsewhere."""
+    context, trouble, urls = browser.new_context(), [], {}
+    context.set_default_timeout(15_000)
+    context.on("weberror", lambda error: trouble.append(error.error))
+    context.on("console", lambda message: "409" in message.text or trouble.append(message.text))
+    context.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    context.on("request", lambda request: request.url.startswith(tuple(urls.values())) or trouble.append(request.url))
+    with ExitStack() as stack:
 
-    def open_report(results, gallery):
-        page.goto(results.report.as_uri())
-        page.click(f"#tab-{gallery}")
-        return page
+        def open_page(session, path=""):
+            if session not in urls:
+                listener, urls[session] = stack.enter_context(server.listening(session, 0))
+                threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+                stack.callback(listener.shutdown)
+            (page := context.new_page()).goto(urls[session] + path)
+            return page
 
-    yield open_report
-    page.context.close()
+        yield open_page
+        context.close()
     assert trouble == []
 
 
-def search(page, text):
-    page.keyboard.press("/")
-    page.fill("#search", text)
-    page.keyboard.press("Enter")
+def click(page, selector):
+    with page.expect_navigation():
+        page.click(selector)
 
 
-def download(page):
-    with page.expect_download() as started:
-        page.keyboard.press("s")
-    return started.value.path().read_text(encoding="utf-8")
+def press(page, key):
+    with page.expect_navigation():
+        page.keyboard.press(key)
 
 
-def rows(text):
-    return [row[:3] for row in csv.reader(io.StringIO(text.removeprefix("\ufeff")))][1:]
+def select(page, *keys):
+    for key in keys:
+        page.check(f"input[aria-label='{key}']")
 
 
-def test_verdicts_given_by_keyboard_hold_and_outlast_the_next_review(visit, planted_run, clean_planted):
-    page = visit(planted_run, "merges")
-    search(page, "alias")
-    page.keyboard.press("r")
-    search(page, "")
-    page.keyboard.type("]]]ar")
-    assert "You accepted 1 of 2 (50%)" in page.inner_text("#about")
-    [apart, drop, keep] = rows(first := download(page))
-    assert (apart, drop[0], keep[0]) == (["different", "alias", "p0"], "drop", "keep")
-
-    second = clean_planted(first + "# seen twice; unsure\n")
-    fate = dict(second.label_map.select("key", "identity").collect().iter_rows())
-    assert (fate["0/0"], fate["0/13"], fate[drop[1]]) == ("alias", "p0", None)
-    assert fate[keep[1]] is not None
-
-    page = visit(second, "overrides")
-    search(page, f"dropped {drop[1]}")
-    page.keyboard.press("r")
-    assert rows(download(page)) == [apart, keep, ["# seen twice; unsure", "", ""], ["keep", drop[1], ""]]
+def verdicts(session):
+    return [line.split(",")[0] for line in session.file.read_text().splitlines()[1:]] if session.file.exists() else []
 
 
-def test_answers_can_be_changed_and_taken_back_and_survive_a_reload(visit, planted_run):
-    page = visit(planted_run, "relabels")
-    page.keyboard.type("ake" + "au")
-    page = visit(planted_run, "relabels")
-    assert [verdict for verdict, *_ in rows(download(page))] == ["drop"]
-    page.select_option("#filter", "rejected")
-    assert page.locator("article").count() == 1
-    page.click("article button[aria-pressed=true]")
-    assert rows(download(page)) == []
+def second_person(fates):
+    return [fates[f"2/{n}"] for n in range(33, 42)]
 
 
-def test_typing_a_search_gives_no_verdict(visit, planted_run):
-    page = visit(planted_run, "drops")
-    page.keyboard.type("/are")
-    assert page.input_value("#search") == "are"
-    assert page.inner_text("#count") == "(0 new)"
+@pytest.fixture
+def doubtful(planted, clean_planted):
+    """Faces so unclear that there are many questions."""
+    blur = np.random.default_rng(1).normal(size=(len(planted), 96)).astype(np.float32)
+    frame = planted.with_columns(embedding=planted["embedding"].to_numpy() + 1.1 * blur)
+    return open_session(clean_planted(frame=frame).run.out)
 
 
-def test_awkward_names_stay_text_on_the_page_and_in_the_download(visit, planted, planted_run, clean_planted):
-    page = visit(planted_run, "relabels")
-    titles = page.locator("h3").all_inner_texts()
-    assert any("to </script><img src=x onerror=alert(1)>" in title for title in titles)
-    assert page.locator("img").count() == 0
-    page.keyboard.type("a" * len(titles))
-    text = download(page)
-    assert {'\'=1+1,"x"', "Zoë 李", "007", "{identity}"} <= {label for *_, label in rows(text)}
-    ruled = clean_planted(text).label_map.filter(reason="override", action="relabel")
-    assert ruled.select(pl.len()).collect().item() == len(titles)
+@pytest.fixture
+def siblings(planted, clean_planted):
+    """The two people under p1 look so alike that their split is in doubt."""
+    vectors = planted["embedding"].to_numpy().copy()
+    vectors[28:42] += 0.35 * (vectors[14:28].mean(0) - vectors[28:42].mean(0))
+    return open_session(clean_planted(frame=planted.with_columns(embedding=vectors)).run.out)
 
 
-def test_names_that_two_sources_share_are_told_apart(visit, planted, tmp_path):
+def test_a_rejected_split_holds_when_one_of_its_photos_is_dropped(tab, session, fates):
+    page = tab(session, "person?name=p1~2")
+    page.fill("input[name=other]:visible", "P1")
+    click(page, "button:text-is('Merge')")
+    click(page, "#apply")
+    assert set(second_person(fates(session))) == {"p1"}
+    assert "p1~2 → p1" in page.inner_text("main")
+
+    [named] = [key for key in session.file.read_text().split()[1].split(",") if key.startswith("2/")]
+    select(page := tab(session, "person?name=p1"), named)
+    click(page, "button[value=drop]")
+    click(page, "#apply")
+    assert fates(session)[named] is None
+    assert {name for key, name in fates(session).items() if key.startswith("2/") and key != named} == {"p1"}
+
+
+@pytest.mark.parametrize("way", ["back to the label", "merge"])
+def test_an_accepted_split_is_not_asked_again_and_can_be_undone_whole(tab, siblings, way):
+    session = siblings
+    asked = next(q for q in session.questions() if q["kind"] == "two_people" and not q["together"])
+    both = np.r_[session.catalog.side(asked["row"]), session.catalog.side(asked["other_row"])]
+    names = [session.catalog.name(session.catalog.person[asked[end]]) for end in ("row", "other_row")]
+    page = tab(session, f"questions?of={session.version[:8]}&from={asked['rank']}")
+    assert "Two people" in page.inner_text("button[value='0']")
+    press(page, "1")
+    click(page, "#apply")
+    assert (asked["key"], asked["other_key"]) not in session.catalog.results.review.collect()["key", "other_key"].rows()
+
+    page = tab(session, f"person?name={quote(names[0])}")
+    if way == "merge":
+        page.fill("input[name=other]:visible", names[1])
+        click(page, "button:text-is('Merge')")
+        assert "These are two people" in page.inner_text("main") and verdicts(session) == ["different_group"]
+        press(page, "y")
+    else:
+        page.locator("#photos input").first.click()
+        page.locator("#photos input").last.click(modifiers=["Shift"])
+        page.fill("input[name=target]", names[1])
+        click(page, "button[value=move]:visible")
+    click(page, "#apply")
+    assert len(set(session.catalog.person[both])) == 1
+
+
+def test_both_sides_of_an_accepted_split_go_back_to_their_label(tab, session, fates):
+    page = tab(session, "person?name=p1")
+    page.evaluate("document.querySelector('#lookalikes [name=other]').value = 'p1~2'")
+    click(page, "#lookalikes button[value=no]")
+    click(page, "#apply")
+    select(page := tab(session, "person?name=p1"), *(f"2/{n}" for n in range(33, 42)), "1/14")
+    click(page, "button[value=back]")
+    click(page, "#apply")
+    assert set(second_person(fates(session))) == {"p1"}
+
+
+def test_a_merged_person_can_be_parted(tab, session, fates):
+    assert fates(session)["0/0"] == fates(session)["0/13"]
+    page = tab(session, "person?name=p0")
+    click(page, "#groups article:has-text('alias') button")
+    click(page, "#apply")
+    assert [fates(session)[f"0/{n}"] for n in (0, 4, 5, 13)] == ["alias", "alias", "p0", "p0"]
+
+
+def test_two_tabs_an_edit_by_hand_and_a_rerun_lose_nothing(tab, session, planted):
+    first, second = tab(session, "person?name=p33"), tab(session, "person?name=p34")
+    select(first, "33/462")
+    select(second, "34/476")
+    click(first, "button[value=drop]")
+    with session.file.open("a") as file:
+        file.write("# by hand\nsame,p36,p37")
+    click(second, "button[value=drop]")
+    assert verdicts(session) == ["drop", "# by hand", "same", "drop"]
+    click(second, "#undo")
+    assert verdicts(session) == ["drop", "# by hand", "same"]
+
+    assert curation.clean(planted, session.out).summary["overrides"] == 2
+    select(first, "33/463")
+    click(first, "button[value=drop]")
+    assert "nothing was saved" in first.inner_text("main")
+    click(first, "text=Go back")
+    assert "You: drop" in first.inner_text("#left")
+
+
+def test_keys_answer_only_the_card_in_view_and_a_reload_keeps_the_place(tab, doubtful):
+    page = tab(doubtful, "questions")
+    page.keyboard.type("/1s")
+    assert page.input_value("input[type=search]") == "1s"
+    page.evaluate("document.activeElement.blur(); document.body.style.paddingBottom = '3000px'; scrollTo(0, 2000)")
+    page.keyboard.press("1")
+    assert verdicts(doubtful) == [] and page.evaluate("scrollY") < 500
+
+    press(page, "s")
+    press(page, "2")
+    place = page.inner_text("h1")
+    page.reload()
+    assert page.inner_text("h1") == place and place.startswith("Question 3") and len(doubtful.steps) == 1
+    press(page, "u")
+    assert page.inner_text("h1").startswith("Question 2") and verdicts(doubtful) == []
+
+
+def test_a_double_click_is_one_answer(tab, doubtful):
+    page = tab(doubtful, "questions")
+    for clicks in (1, 2):  # the second lands on the next page
+        page.locator("button[value='0']").hover()
+        page.mouse.down(click_count=clicks)
+        page.mouse.up(click_count=clicks)
+        page.wait_for_selector("h1:has-text('Question 2')")
+        page.wait_for_load_state()
+    page.reload()
+    assert len(doubtful.steps) == 1 and page.inner_text("h1").startswith("Question 2")
+
+
+def test_the_audit_counts_each_of_its_own_answers_once(tab, doubtful):
+    press(tab(doubtful, "questions"), "2")
+    page, stale = tab(doubtful, "audit"), tab(doubtful, "audit")
+    for key in "121u1":
+        press(page, key)
+    press(stale, "2")
+    assert stale.inner_text("#estimate").startswith("1 of 3 wrong")
+
+
+def test_awkward_names_stay_text(tab, session, fates):
+    for name in ("</script><img src=x onerror=alert(1)>", '=1+1,"x"', "Zoë 李", "007", "{identity}"):
+        page = tab(session, "person?name=p33")
+        page.locator("#photos input").nth(len(session.steps)).check()
+        page.fill("input[name=target]", name)
+        press(page, "Enter")
+        page = tab(session, f"person?name={quote(name)}")
+        assert page.inner_text("h1") == name and page.locator("img").count() == 0
+    click(page, "#apply")
+    assert len({name for key, name in fates(session).items() if key.startswith("33/")}) == 6
+    assert "'=1+1" in session.file.read_text()
+
+
+def test_names_that_two_sources_share_are_told_apart(tab, planted, tmp_path):
     sources = [tmp_path / "one.parquet", tmp_path / "two.parquet"]
     for source, parity in zip(sources, (0, 1), strict=True):
-        planted.gather_every(2, parity).write_parquet(source)
-    page = visit(api.clean(sources, tmp_path / "first"), "merges")
-    search(page, "p35")
-    page.keyboard.press("r")
-    (tmp_path / "overrides.csv").write_text(download(page), encoding="utf-8")
-    again = api.clean(sources, tmp_path / "second", overrides=tmp_path / "overrides.csv")
-    assert again.identities.filter(original_label="p35").collect()["identity"].n_unique() == 2
+        planted.gather_every(2, parity).with_columns(key=pl.int_range(pl.len()).cast(pl.String) + ".jpg").write_parquet(
+            source
+        )
+    curation.clean(sources, tmp_path / "run")
+    page = tab(session := open_session(tmp_path / "run"), "person?name=p35")
+    assert {"one.parquet", "two.parquet"} <= set(page.inner_text("#photos").replace(",", " ").split())
+    page.locator("#photos .grid > div:has-text('two.parquet') input").first.check()
+    click(page, "button[value=drop]")
+    click(page, "#apply")
+    assert (
+        session.catalog.results.label_map.filter(action="drop", reason="override").collect()["source"].item()
+        == "two.parquet"
+    )

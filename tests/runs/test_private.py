@@ -105,7 +105,7 @@ def test_no_ray_process_outlives_a_killed_driver(site):
     assert len(started) > 2 and left == []
 
 
-@pytest.mark.parametrize("name", ["report.html", "summary.json", "curation.json", "evolve/notes.txt"])
+@pytest.mark.parametrize("name", ["report.html", "summary.json", "curation.json", "evolve/notes.txt", "teacher/.env"])
 def test_clean_replaces_no_file_of_the_users(site, name):
     (mine := site.out / name).parent.mkdir(parents=True)
     mine.write_text("{}")

@@ -13,7 +13,9 @@ import pytest
 
 import curation
 from curation import CurationError
+from curation.commands.review import open_session
 from curation.models import loading
+from curation.review import server
 from curation.training.checkpoint import Checkpoint
 from curation.training.trained import TrainedHead
 
@@ -42,9 +44,9 @@ def test_the_run_is_read_and_exported(stored):
     )
 
 
-def test_a_removal_that_it_has_not_applied_stops_an_export(stored):
-    with Path("overrides.csv").open("a") as file:
-        file.write("remove;name000\n")
+@pytest.mark.parametrize("lines", ["remove;name000", "remove;name000\nremove;name003"])
+def test_a_removal_that_it_has_not_applied_stops_an_export(stored, lines):
+    (file := Path("overrides.csv")).write_text(file.read_text().replace("remove;name003", lines))
     with pytest.raises(CurationError, match="has not been applied"):
         curation.export("run", "rec", "exported")
 
@@ -63,3 +65,11 @@ def test_cleaning_into_it_again_keeps_the_verdicts(stored):
     assert rows.filter(key="name001/00003.jpg")["action", "reason"].row(0) == ("drop", "override")
     assert rows.filter(original_label="name003")["reason"].unique().to_list() == ["removed"]
     assert curation.Results("run").summary["overrides"] == 3
+
+
+def test_it_is_reviewed_and_someone_is_forgotten(stored):
+    app = server.make_app(session := open_session(Path("run")), "secret").test_client()
+    for page in ("", "people", "person?name=name001", "questions", "audit"):
+        assert app.get(f"/secret/{page}").status_code == 200, page
+    assert len(session.book.standing) == 3
+    assert len(curation.forget("run", "name003").images) >= 20

@@ -114,3 +114,24 @@ def test_forgetting_nobody_changes_nothing(site):
     with pytest.raises(CurationError, match="no label 'Adda'"):
         curation.forget(site.out, ["Ada", "Adda"])
     assert len(site.export()) == 98
+
+
+def test_numbers_that_pass_to_someone_else_do_not_take_them_out(site):
+    for number, folder in enumerate(sorted(site.faces.iterdir())):
+        for shot, file in enumerate(sorted(folder.rename(site.faces / str(number)).iterdir())):
+            file.rename(file.with_name(f"{shot}.jpg"))
+    curation.embed(site.faces, site.model, site.out)
+    site.clean(overrides=site.say("remove,3", "different,3,4"))
+    assert "line 2, 3" in str(curation.forget(site.out, "3"))
+    assert not (site.out / "embeddings.parquet").exists()
+    shutil.rmtree(site.faces / "3")
+    (site.faces / "11").rename(site.faces / "3")
+    assert site.clean().summary["kept"] == 90
+
+
+def test_the_store_is_purged_though_the_sources_have_gone(site):
+    site.clean()
+    shutil.rmtree(site.faces)
+    with pytest.raises(CurationError, match=r"(?s)out of the store.*could not be made again"):
+        curation.forget(site.out, "Ada")
+    assert traces(site, site.out) == []

@@ -1,5 +1,7 @@
 """A verdict is never lost, and never lands on another image."""
 
+import shutil
+
 import polars as pl
 import pytest
 
@@ -24,6 +26,8 @@ def test_a_sorted_file_applies_every_verdict(site, place):
         ('verdict,a,b,note\ndrop,Di/Di0.jpg,,"6 ft\nremove,Ada,,\n', "line 2: a quote opens"),
         ('verdict,a,b,note\ndrop,Di/Di0.jpg,,"6 ft\nremove,Ada,,2"\n', "line 2: a quote opens"),
         ("delete,Ada,\nverdict,a,b\n", "line 1: unknown verdict 'delete'"),
+        ("note,verdict,a,b\n#12 ticket,remove,Ada,\n", "line 2: it starts with #, yet holds a verdict"),
+        ("Keep this file\nremove Ada\nverdict,a,b\n", "line 2: it looks like a verdict"),
         ("remvoe,Nobody,\nverdict,a,b\n", "line 1: unknown verdict 'remvoe'"),
     ],
 )
@@ -61,7 +65,7 @@ def test_a_new_verdict_means_the_rows_of_the_last_run(table, planted):
 def test_a_verdict_on_a_deleted_row_is_an_error_until_its_line_goes(table, planted):
     table(planted, "drop,400")
     rest = planted.filter(pl.col("key") != "28/400")
-    with pytest.raises(CurationError, match=r"line 2: the image that '400' meant .* is no longer in the sources"):
+    with pytest.raises(CurationError, match=r"line 2: the image that '400' meant .* cannot be found in the sources"):
         table(rest, "drop,400")
     assert table(rest) == []
     assert table(rest, "drop,400") == ["28/401"]
@@ -71,6 +75,14 @@ def test_row_numbers_hold_for_the_same_rows_under_another_teacher(table, planted
     table(planted, "drop,400")
     other = planted.with_columns(embedding=planted["embedding"].to_numpy()[:, ::-1].copy())
     assert table(other, "drop,400", out="other") == ["28/400"]
+
+
+def test_a_row_number_is_not_guessed_when_the_store_is_gone(table, planted, tmp_path):
+    table(planted)
+    shutil.rmtree(tmp_path / "run" / "store")
+    with pytest.raises(CurationError, match="cannot be found"):
+        table(planted[50:], "drop,400")
+    assert table(planted, "drop,400") == ["28/400"]
 
 
 def test_a_label_that_starts_with_a_space_can_be_named(planted, clean_planted):

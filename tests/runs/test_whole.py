@@ -182,3 +182,29 @@ def test_readers_go_by_the_settings_that_made_the_outputs(site, monkeypatch):
     stage("fingerprint")
     assert curation.Results(project).run.config.merge.purity == 0.5
     assert curation.Results(project).label_map.select(pl.len()).collect().item() == 98
+
+
+@pytest.mark.parametrize("project", [False, True])
+def test_a_run_that_was_moved_still_sees_its_overrides(site, monkeypatch, project):
+    if project:
+        monkeypatch.chdir(curation.init(site.root, site.faces, model=site.model))
+        for name in ("fingerprint", "ingest", "teacher", "extract", "evolve", "merge"):
+            stage(name)
+        with pytest.raises(CurationError, match="would not read"):
+            curation.leakage(site.root, site.faces, remove=site.root / "other.csv")
+    else:
+        site.clean(overrides=site.say())
+    site.root = site.root.rename(site.root.with_name("moved"))
+    run = site.root if project else site.out
+    assert len(site.export(run)) == 98
+    site.say("remove,Hal")
+    with pytest.raises(CurationError, match="has not been applied"):
+        site.export(run)
+
+
+def test_a_failed_run_leaves_the_last_ones_data_in_memory(planted, tmp_path):
+    curation.clean(planted, tmp_path / "run")
+    (tmp_path / "typo.csv").write_text("verdict,a\nremove,nobody\n")
+    with pytest.raises(CurationError, match="no label"):
+        curation.clean(planted[:50], tmp_path / "run", overrides=tmp_path / "typo.csv")
+    assert pl.read_parquet(tmp_path / "run" / "in_memory" / "input.parquet").equals(planted)

@@ -32,9 +32,12 @@ class Decisions:
     reason: np.ndarray  # index into REASONS, or -1
     confidence: np.ndarray  # probability that the action is right
     subcenter: np.ndarray  # or -1
-    main: np.ndarray  # for each label as `Evidence.given` numbers them, the new label of its main person, or -1
     subcenter_label: np.ndarray  # for each sub-center, its new label, or -1
+    main: np.ndarray  # for each label as `Evidence.given` numbers them, the new label of its main person, or -1
+    anchor: np.ndarray  # and the sub-center that stands for it in a verdict, or -1
     people: People
+    parted: np.ndarray  # P x 2: people, as `people.person` numbers them, whom verdicts keep apart
+    falseness: np.ndarray  # for each sub-center, the chance that it is no person, given the verdicts on its photos
     threshold: float  # the probability that a join needed
     needed: float  # and that any change did
 
@@ -62,9 +65,17 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     action = _actions(evidence, node, anchor, people)
     confidence, reason = _confidence(evidence, node, action, anchor, people), _reasons(evidence, action, single)
 
+    parted, falseness = np.empty((0, 2), int), np.zeros(real)
     if overrides:
-        ruling = apply_overrides(overrides, given, node, placement["similarity"], anchor, people.person)
+        ruling, own = apply_overrides(overrides, given, node, placement, anchor, people.person), node
         node, people = ruling.node, agglomerate(graph, logit(threshold), ruling.constraints, ruling.nodes)
+        parted = people.person[ruling.constraints.cannot]
+        falseness = _falseness(own, node, people, confidence, ruling.named)[:real]
+        # A verdict on a group leaves only the doubt whether each photo is of that group.
+        groups = [image for o in overrides if o.verdict.endswith("_group") for _, image in o.subjects]
+        grouped = np.isin(node, placement["subcenter"][groups]) & (node == placement["subcenter"]) & (node >= 0)
+        confidence[grouped] = placement["probability"][grouped]
+        confidence *= 1 - lookup(falseness, np.where(node < real, node, -1), 0)
         removed = _removed(evidence, overrides, node, anchor, people)
         node[removed] = -1
         before, action = action, _actions(evidence, node, anchor, people)
@@ -83,10 +94,28 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
         subcenter=np.where(node < real, node, -1),
         main=label[anchor],
         subcenter_label=label[:real],
+        anchor=np.where(anchor < real, anchor, -1),
         people=people,
+        parted=parted,
+        falseness=falseness,
         threshold=threshold,
         needed=needed,
     )
+
+
+def _falseness(own: np.ndarray, node: np.ndarray, people: People, sure: np.ndarray, named: list[int]) -> np.ndarray:
+    """For each node, the chance that it is no person. `own` is where each image was before the verdicts.
+
+    A rule of thumb: with r of its n photos taken out, each counted as far as that was a surprise, the odds are
+    (r (r - 1) / n)². One photo that was confirmed ends the doubt.
+    """
+    rows, nodes = np.array(named, int), len(people.person)
+    rows = rows[own[rows] >= 0]
+    left = lookup(people.person, node[rows]) != people.person[own[rows]]
+    rejected = np.bincount(own[rows], left * np.maximum(2 * sure[rows] - 1, 0), nodes)
+    rejected *= np.bincount(own[rows], ~left, nodes) == 0
+    odds = (rejected * np.maximum(rejected - 1, 0) / np.maximum(np.bincount(own[own >= 0], minlength=nodes), 1)) ** 2
+    return odds / (1 + odds)
 
 
 def _removed(

@@ -134,6 +134,7 @@ class Outcome:
         found = self.images.select("source", original_label="label")[np.unique(given, return_index=True)[1]]
         found = found.with_columns(
             identity=pick(self.identity, decisions.main),
+            subcenter=nullable(decisions.anchor),
             N=np.bincount(old, minlength=labels) + np.bincount(strangers, minlength=labels),
             K=np.bincount(old[cluster], minlength=labels),
             C=np.bincount(old[conflict], minlength=labels),

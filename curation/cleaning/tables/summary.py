@@ -106,8 +106,11 @@ def _headline(summary: dict[str, Any], sure: float) -> str:
         f"{actions['split']:,} split off as new people and {actions['drop'] - summary['unreadable']:,} were dropped.",
         f"{labels['before']:,} labels became {labels['after']:,}.",
     ]
-    if summary["unreadable"]:
-        sentences.append(f"{summary['unreadable']:,} more could not be read.")
+    forgotten = summary["reasons"].get("forgotten", 0)
+    if unreadable := summary["unreadable"] - forgotten:
+        sentences.append(f"{unreadable:,} more could not be read.")
+    if forgotten:
+        sentences.append(f"{forgotten:,} more show people who were forgotten.")
     if teacher and not teacher["converged"]:
         sentences.append("The model's fit did not converge, so its probabilities are rough.")
     return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""The figures above the galleries, shaped for the template."""
+"""The figures of a run, shaped for the template."""
 
 from typing import Any
 
@@ -15,6 +15,36 @@ NOISE = {
     "second_person": "A second person in a label",
     "second_label": "One person under two labels",
 }
+ACTIONS = {
+    "keep": "Kept as they were",
+    "relabel": "Moved to another person",
+    "split": "Split off as new people",
+    "merge": "Merged into another label",
+    "drop": "Dropped",
+}
+REASONS = {
+    "duplicate": "copies kept",
+    "override": "decided by your verdicts",
+    "removed": "removed on request",
+    "forgotten": "erased on request",
+    "unreadable": "could not be read",
+    "no_face": "had no face",
+}
+GOOD_SEPARATION = 4  # docs/review.md has the error on either side of it
+
+
+def headline(summary: dict[str, Any]) -> dict[str, Any]:
+    """What is said first, in plain words."""
+    teacher = summary["teacher"]
+    return {
+        "summary": summary,
+        "trust": teacher
+        and ("poor" if teacher["weak"] else "fair" if teacher["separation"] < GOOD_SEPARATION else "good"),
+        "noise": [(NOISE.get(kind, kind), share) for kind, share in summary["noise"].items() if kind != "total"],
+        "actions": [(ACTIONS[action], count) for action, count in summary["actions"].items()],
+        "reasons": [(REASONS[reason], count) for reason, count in summary["reasons"].items() if reason in REASONS],
+        "flagged": [],
+    }
 
 
 def overview(results: Results) -> dict[str, Any]:
@@ -25,9 +55,7 @@ def overview(results: Results) -> dict[str, Any]:
         (name, rows.head(GROUPS_SHOWN).sort("index").to_dicts(), len(rows))
         for (name,), rows in prominent.group_by("attribute", maintain_order=True)
     ][:ATTRIBUTES_SHOWN]
-    return {
-        "summary": summary,
-        "noise": [(NOISE.get(kind, kind), share) for kind, share in summary["noise"].items() if kind != "total"],
+    return headline(summary) | {
         "scores": _scores(summary),
         "makeup": _makeup(results),
         "attributes": sorted(attributes, key=lambda attribute: attribute[1][0]["index"]),
