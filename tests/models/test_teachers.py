@@ -14,7 +14,7 @@ import curation
 from curation import cli, config
 from curation.cleaning import doubt
 from curation.data.shards import embedding_matrix
-from curation.models import catalogue, int8, loading, trial
+from curation.models import backbones, catalogue, int8, loading, trial
 from curation.models.backends import openvino, openvino_graphs
 from curation.models.embedder import Embedder
 from curation.models.settings import ExtractSettings
@@ -135,11 +135,11 @@ def test_clean_mirrors_the_doubtful_alone_whatever_the_shards(demo_faces, untrai
 
 
 @pytest.mark.skipif(not openvino.has_bfloat16(), reason="int8 is not used on this CPU")
-def test_int8_is_taken_only_where_a_sample_shows_no_loss(people, shared, monkeypatch):
+def test_int8_is_taken_only_where_a_sample_shows_no_loss(people, shared):
     crops = [files[0].read_bytes() for files in people[:48]]
     embed = Embedder(loading.load(shared / "models" / "w600k_mbf.onnx"), ExtractSettings(mirror=False), "cpu")
-    assert int8.calibrate(embed, crops[:32]) is None  # too light to gain
-    monkeypatch.setattr(openvino_graphs, "INT8_PRODUCTS", 0)
+    light = Embedder(backbones.build("small").eval(), embed.settings, "cpu")
+    assert int8.calibrate(light, crops[:32]) is None
     quick = Embedder(embed.model, embed.settings, "cpu", int8.calibrate(embed, crops[:32]))
     cosines = torch.cosine_similarity(*(torch.from_numpy(each(crops[32:])) for each in (embed, quick)))
     assert quick.precision == "int8" and 0.98 < cosines.min() < 0.9995

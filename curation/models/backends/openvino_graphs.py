@@ -9,7 +9,7 @@ import numpy as np
 CONVERTER = "openvino.tools.ovc"
 GROUP_CHANNELS = 8  # a grouped convolution with fewer leaves most of each vector register idle
 INT8_CHANNELS = 32  # a convolution with fewer inputs, such as the first, stays in floats
-INT8_PRODUCTS = 10**9  # for each image. A lighter network spends its time between its convolutions
+INT8_PRODUCTS = 10**8  # for each image, half of MobileFaceNet's. A lighter network has too little to gain
 
 Ranges = list[list[list[float]]]  # for each convolution to quantise, the least and the most of each input channel
 
