@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
-import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
 from curation.errors import CurationError
@@ -110,4 +109,6 @@ def file_digest(location: Location, method: Callable[[], Any] = hashlib.sha256) 
 
 def content_digest(location: Location) -> str:
     """Several times quicker than SHA-256, for digests that every reader checks."""
+    import xxhash  # which a bare GPU machine lacks
+
     return file_digest(location, xxhash.xxh3_128)

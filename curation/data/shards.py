@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from curation import schema
 
@@ -86,6 +85,8 @@ def content_digests(table: pa.Table) -> pa.Array:
     """For each row, the digest of its file as the source had it, or else of its embedding."""
     if (name := content_column(table.column_names)) == schema.FILE_DIGEST:
         return table[name].cast(pa.string()).combine_chunks()
+    import xxhash  # which a bare GPU machine lacks
+
     return pa.array([value and xxhash.xxh3_64_hexdigest(value) for value in table[name].to_pylist()], pa.string())
 
 
