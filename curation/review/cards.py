@@ -76,7 +76,7 @@ def _candidates(catalog: Catalog, row: int, suggested: int) -> tuple[list[Side],
     copies = f", and {len(rows) - 1:,} like it" * (len(rows) > 1)
     sides = [Side(f"This photo{copies}, filed under {catalog.label_name(given)}", catalog.photos([row]))]
     choices: dict[int, tuple[str, Answer]] = {}
-    for person in (p for p in dict.fromkeys([now, home, suggested, *catalog.lookalikes(rows)[:1]]) if p >= 0):
+    for person in (p for p in dict.fromkeys([now, home, suggested, *catalog.likely(row)]) if p >= 0):
         if len(others := np.setdiff1d(catalog.members(person), rows)):
             sides.append(side(catalog, others))
         choices[person] = f"It is {catalog.name(person)}", Place(rows, person)

@@ -1,5 +1,8 @@
 """A finished run in memory, to be looked up by photo, person and label. People who were removed are not in it."""
 
+import math
+import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +10,7 @@ import networkx as nx
 import numpy as np
 import polars as pl
 
+from curation.arrays.grouping import best_of
 from curation.review import wording
 from curation.runs.results import Results
 from curation.runs.run import Run
@@ -14,6 +18,8 @@ from curation.schema import Action, Reason
 
 LABEL = ["source", "original_label"]
 LOOKALIKES = 6
+MIN_RIVAL = 0.01  # a less likely person is not offered for a photo
+BLOCK_BYTES = 1 << 23
 PEOPLE_ORDERS = ("doubt", "images", "changes")
 
 
@@ -48,6 +54,10 @@ def folded(text: pl.Expr) -> pl.Expr:
     return text.str.normalize("NFKD").str.replace_all(r"\p{M}", "").str.to_lowercase().str.replace_all("_", " ")
 
 
+def _holds(column: str, text: str) -> pl.Expr:
+    return folded(pl.col(column)).str.contains(folded(pl.lit(text)), literal=True)
+
+
 class Catalog:
     """Photos go by their row in the label map, people by their new label, and original labels by `given`."""
 
@@ -55,7 +65,11 @@ class Catalog:
         self.run, self.results = run, Results(run)
         self.manifest = run.manifest("ingest")
         rows = self.results.label_map.head(self.manifest.rows)
-        self.names = rows.select("source", "key", label="original_label").collect()
+        self.names = (
+            rows.select("source", "key", label="original_label")
+            .with_columns(pl.col("source", "label").cast(pl.Categorical))
+            .collect(engine="streaming")
+        )
         numbers = rows.select(
             pl.col("label", "subcenter").fill_null(-1).cast(pl.Int32),
             pl.col("similarity").fill_null(-1),
@@ -64,7 +78,7 @@ class Catalog:
             pl.col("reason").cast(pl.Enum(Reason)),
             shown=pl.col("quality").is_not_null(),
             is_copy=pl.col("duplicate_of").is_not_null(),
-        ).collect()
+        ).collect(engine="streaming")
         self.fates = numbers.select("action", "reason", "confidence")
         self.person, self.subcenter, self.similarity, self.shown, self.is_copy = (
             numbers[name].to_numpy() for name in ("label", "subcenter", "similarity", "shown", "is_copy")
@@ -88,27 +102,58 @@ class Catalog:
     def title(self) -> str:
         return ", ".join(self.sources[:3]) + f" and {len(self.sources) - 3} more" * (len(self.sources) > 3)
 
-    def _evidence(self, name: str) -> np.ndarray:
-        with np.load(self.run.path("evolve") / "evidence.npz", allow_pickle=False) as file:
-            return file[name]
+    def _evidence(self, name: str) -> Iterator[np.ndarray]:
+        """An array of the evolve stage, a block of rows at a time."""
+        with zipfile.ZipFile(self.run.path("evolve") / "evidence.npz") as archive, archive.open(f"{name}.npy") as file:
+            np.lib.format.read_magic(file)
+            (_, *shape), _, kind = np.lib.format.read_array_header_1_0(file)
+            row_bytes = kind.itemsize * math.prod(shape)
+            yield np.empty((0, *shape), kind)
+            while block := file.read(BLOCK_BYTES // row_bytes * row_bytes):
+                yield np.frombuffer(block, kind).reshape(-1, *shape)
 
     @cached_property
+    def _placement(self) -> tuple[np.ndarray, np.ndarray]:
+        blocks = [
+            (block["subcenter"].copy(), np.where(block["rival_probability"] >= MIN_RIVAL, block["rival"], -1))
+            for block in self._evidence("placement")
+        ]
+        return np.concatenate([group for group, _ in blocks]), np.concatenate([rival for _, rival in blocks])
+
+    @property
     def group(self) -> np.ndarray:
         """For each photo, the sub-center that it stands for in a verdict on groups."""
-        return self._evidence("placement")["subcenter"].copy()
+        return self._placement[0]
 
     @cached_property
     def _shot(self) -> np.ndarray:
-        return self._evidence("photo").astype(np.int32)
+        return np.concatenate([block.astype(np.int32) for block in self._evidence("photo")])
 
     @cached_property
-    def _centers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sub-centers, at unit length, and the person of each."""
-        centers = self._evidence("sums")
-        centers /= np.sqrt(np.einsum("ij,ij->i", centers, centers)).clip(1e-9)[:, None]
-        person = np.full(len(centers) + 1, -1)
-        person[self.subcenter] = self.person
-        return centers, person[:-1]
+    def _owner(self) -> np.ndarray:
+        """The person of each sub-center that has photos. The last entry is for -1."""
+        owner = np.full(max(self.subcenter.max(), self.group.max(), self._placement[1].max()) + 2, -1, np.int32)
+        owner[self.subcenter] = self.person
+        owner[-1] = -1
+        return owner
+
+    @cached_property
+    def _centers(self) -> np.ndarray:
+        """For each person, the direction of their largest sub-center; zeros if they have none."""
+        sizes = np.bincount(self.subcenter + 1, minlength=len(self._owner))[1:]
+        largest = best_of(self._owner[:-1], sizes, len(self.identity) + 1)[:-1]  # the last takes those of nobody
+        centers, start = np.empty(0), 0
+        for block in self._evidence("sums"):
+            centers = centers if centers.ndim == 2 else np.zeros((len(largest), block.shape[1]), np.float32)
+            people = np.flatnonzero((largest >= start) & (largest < start + len(block)))
+            chosen = block[largest[people] - start]
+            centers[people] = chosen / np.linalg.norm(chosen, axis=1, keepdims=True).clip(1e-9)
+            start += len(block)
+        return centers
+
+    def prepare(self) -> None:
+        """Read now what the first person's page would wait for."""
+        _ = self.people, self._centers
 
     @cached_property
     def joins(self) -> nx.Graph:
@@ -176,29 +221,31 @@ class Catalog:
     def least_sure_first(self, rows: np.ndarray) -> np.ndarray:
         return rows[np.argsort(-self.doubt[rows], kind="stable")]
 
-    def lookalikes(self, rows: np.ndarray) -> list[int]:
-        """The other people whose groups are nearest to those of these photos."""
-        centers, person = self._centers
-        if not len(groups := self.group[rows][self.group[rows] >= 0]):
-            return []
-        own, counts = np.unique(groups, return_counts=True)
-        nearest = person[np.argsort(-(centers @ (counts.astype(np.float32) @ centers[own])))[: 20 * LOOKALIKES]]
-        return [p for p in dict.fromkeys(nearest.tolist()) if p >= 0 and p not in self.person[rows]][:LOOKALIKES]
+    def likely(self, row: int) -> list[int]:
+        """The people whom the cleaner thinks the photo may show."""
+        return self._owner[[self.group[row], self._placement[1][row]]].tolist()
 
-    def search(self, text: str) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
-        """The people, the labels that are not a person's name, and the photos whose names hold the text."""
-        wanted = pl.select(folded(pl.lit(text.strip()))).item()
+    def lookalikes(self, person: int) -> list[int]:
+        """For someone with no sub-center, those whom their photos may show."""
+        if not self._centers[person].any():
+            nearest = [other for row in self.members(person)[:LOOKALIKES] for other in self.likely(row)]
+        else:
+            cosines = self._centers @ self._centers[person]
+            best = np.argpartition(-cosines, min(LOOKALIKES, len(cosines) - 1))[: LOOKALIKES + 1]
+            nearest = best[np.argsort(-cosines[best])].tolist()
+        return [other for other in dict.fromkeys(nearest) if other not in (person, -1)][:LOOKALIKES]
 
-        def holds(name: str) -> pl.Expr:
-            return folded(pl.col(name)).str.contains(wanted, literal=True)
-
-        given = self.labels.filter("shown", holds("original_label"))["given"].to_numpy()
-        people = self.people.filter(holds("identity") | pl.col("person").is_in(self.main[given].tolist()))
+    def search(self, text: str) -> tuple[pl.DataFrame, np.ndarray]:
+        """The people whose names hold the text, and the labels that do and are not a person's name."""
+        given = self.labels.filter("shown", _holds("original_label", text))["given"].to_numpy()
+        people = self.people.filter(_holds("identity", text) | pl.col("person").is_in(self.main[given].tolist()))
         names = self.identity.gather(pl.Series(self.main[given]).replace(-1, None))
-        others = given[self.labels["original_label"].gather(given).ne_missing(names).to_numpy()]
-        key = pl.col("key")
-        plain = key.str.contains_any([wanted, wanted.replace(" ", "_"), text.strip()], ascii_case_insensitive=True)
-        keys = self.names.lazy().select(key).with_row_index()
-        accented = keys.filter(key.str.len_bytes() != key.str.len_chars()).filter(holds("key"))
-        rows = pl.concat([keys.filter(plain), accented]).select(pl.col("index").unique().sort()).collect()["index"]
-        return people, others, rows.to_numpy()[self.shown[rows]].astype(int)
+        return people, given[self.labels["original_label"].gather(given).ne_missing(names).to_numpy()]
+
+    def search_keys(self, text: str) -> np.ndarray:
+        """Only keys with accents are folded, which for all of them would take seconds."""
+        keys, wanted = self.names["key"], pl.select(folded(pl.lit(text))).item()
+        found = keys.str.contains("(?i)" + pl.escape_regex(wanted).replace(" ", "[ _]")).to_numpy(writable=True)
+        accented = keys.str.contains(r"[^\x00-\x7f]").arg_true()
+        found[accented] = self.names[accented].select(_holds("key", text)).to_series()
+        return np.flatnonzero(found & self.shown)

@@ -30,16 +30,15 @@ REASONS = {
     "unreadable": "could not be read",
     "no_face": "had no face",
 }
-GOOD_SEPARATION = 4  # docs/review.md has the error on either side of it
+GOOD_NOISE_LEFT = 0.01
 
 
 def headline(summary: dict[str, Any]) -> dict[str, Any]:
     """What is said first, in plain words."""
-    teacher = summary["teacher"]
+    teacher, left = summary["teacher"], summary.get("noise_left")
     return {
         "summary": summary,
-        "trust": teacher
-        and ("poor" if teacher["weak"] else "fair" if teacher["separation"] < GOOD_SEPARATION else "good"),
+        "trust": teacher and ("poor" if teacher["weak"] else "good" if (left or 0) < GOOD_NOISE_LEFT else "fair"),
         "noise": [(NOISE.get(kind, kind), share) for kind, share in summary["noise"].items() if kind != "total"],
         "actions": [(ACTIONS[action], count) for action, count in summary["actions"].items()],
         "reasons": [(REASONS[reason], count) for reason, count in summary["reasons"].items() if reason in REASONS],

@@ -94,7 +94,9 @@ def report(review: Session) -> Response:
 def people(review: Session) -> str:
     catalog, text = review.catalog, request.args.get("text", "").strip()
     order = request.args.get("order", "") if request.args.get("order") in PEOPLE_ORDERS else PEOPLE_ORDERS[0]
-    found, labels, rows = catalog.search(text) if text else (catalog.people, np.empty(0, int), np.empty(0, int))
+    found, labels = catalog.search(text) if text else (catalog.people, np.empty(0, int))
+    in_keys = bool(text) and ("keys" in request.args or not len(found) + len(labels))
+    rows = catalog.search_keys(text) if in_keys else np.empty(0, int)
     part, paging = _paged(len(found), PEOPLE_PER_PAGE)
     listed = found.sort(pl.col("identity") == text, order, descending=True, maintain_order=True)[part].to_dicts()
     for person, members in zip(listed, catalog.members_of([person["person"] for person in listed]), strict=True):
@@ -103,7 +105,7 @@ def people(review: Session) -> str:
         "labels": catalog.labels[labels[:PHOTOS_PER_PAGE]].to_dicts(),
         "photos": catalog.photos(rows[:PHOTOS_PER_PAGE]),
     }
-    totals = {"people": len(found), "labels": len(labels), "photos": len(rows)}
+    totals = {"people": len(found), "labels": len(labels), "photos": len(rows) if in_keys else None}
     return _render(
         "people.html", review, "people", people=listed, text=text, order=order, paging=paging, totals=totals, **values
     )
@@ -134,7 +136,7 @@ def person(review: Session) -> str:
         left=catalog.photos(left[part]),
         totals={"arrived": int(catalog.changed[members].sum()), "left": len(left)},
         groups=[cards.side(catalog, rows) for rows in cards.parts(catalog, members)],
-        lookalikes=[cards.side(catalog, rows) for rows in catalog.members_of(catalog.lookalikes(members))],
+        lookalikes=[cards.side(catalog, rows) for rows in catalog.members_of(catalog.lookalikes(number))],
         paging=paging,
     )
 

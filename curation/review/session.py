@@ -49,8 +49,10 @@ class Session:
             version, record = records.digest(run.summary) or "", records.read(run.summary)
             if (inputs := record and record.inputs) != self.inputs:  # other photos have these rows now
                 self.steps, self.moved, self.inputs = [], None, inputs
-            vars(self).pop("catalog", None), vars(self).pop("book", None), vars(self).pop("audit", None)
+            for part in ("catalog", "book", "audit"):  # so that two results are never in memory together
+                vars(self).pop(part, None)
             self.catalog = Catalog(run)
+            self.catalog.prepare()
         self.book, self.version = Book(self.catalog, self.file, self.embeddings), version
         self.audit = Audit(self.catalog, self.file.with_name(f"{self.file.name}.audit"))
 

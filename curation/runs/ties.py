@@ -86,12 +86,12 @@ class Rows:
 
     @cached_property
     def _labels(self) -> str:
-        return xxhash.xxh3_64_hexdigest(self.images["label"].str.join("\0").item().encode())
+        return xxhash.xxh3_64_hexdigest(self.images["label"].cast(pl.String).str.join("\0").item().encode())
 
     @cached_property
     def numbered(self) -> set[str]:
         """The sources whose keys count their records. Other numbers are the user's own identifiers, and stay."""
-        keys = pl.concat(table.select("source", "key") for table in (self.images, self.rejects))
+        keys = pl.concat(table.select(pl.col("source").cast(pl.String), "key") for table in (self.images, self.rejects))
         last = keys.group_by("source").agg(counts=pl.col("key").cast(pl.Int64, strict=False).max() <= pl.len())
         return set(last.filter("counts")["source"])
 

@@ -16,7 +16,7 @@ def client(session):
 
 
 def search(app, text):
-    return html.unescape(app.get("/secret/people", query_string={"text": text}).text)
+    return html.unescape(app.get("/secret/people", query_string={"text": text, "keys": 1}).text)
 
 
 def test_only_this_machines_pages_with_the_token_get_in(session):
@@ -51,7 +51,7 @@ def test_every_person_label_and_key_is_found_however_accents_are_stored(planted,
 
 def test_removed_people_appear_nowhere(clean_planted):
     app = client(session := open_session(clean_planted("verdict,a\nremove,alias\n").run.out))
-    paths = ["", "people", "people?text=al", "people?text=/1", "questions", "audit", "report"]
+    paths = ["", "people", "people?text=al", "people?text=/1&keys=1", "questions", "audit", "report"]
     paths += [f"person?name={name}" for name in ("p1", "p30")]
     for path in paths:
         assert not re.search(r'alias|[">]0/\d', app.get(f"/secret/{path}").text), path
