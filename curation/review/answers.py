@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -133,13 +134,10 @@ class Phrasing:
 
         return np.array([row for row in rows.tolist() if is_loose(row)], int)
 
-    def _together(self, rows: np.ndarray) -> list[Override]:
-        first, *others = self._groups(rows)
-        return [Override("same_group", (first, other)) for other in others] + self._send(self._loose(rows), first)
-
     def _join(self, first: np.ndarray, second: np.ndarray) -> list[Override]:
-        if self._groups(rows := np.r_[first, second]):
-            return self._together(rows)
+        if groups := self._groups(rows := np.r_[first, second]):
+            joined = [Override("same_group", (groups[0], other)) for other in groups[1:]]
+            return joined + self._send(self._loose(rows), groups[0])
         people = [person for person in self.catalog.person[rows].tolist() if person >= 0]
         return self._place(self._loose(rows), people[0]) if people else self.verdicts(Separate(rows))
 
@@ -152,5 +150,7 @@ class Phrasing:
             ends = (("key", int(catalog.typical_first(side)[0])) for side in (first, second))
             return [Override("different_image", tuple(ends))]
         if ours and theirs and not np.intersect1d(catalog.subcenter[first], catalog.group[[n for _, n in theirs]]).size:
-            return [*self._together(first), *self._together(second), Override("different_group", (ours[0], theirs[0]))]
+            # Each from each, which does not vouch for the joins within either side.
+            apart = [Override("different_group", pair) for pair in product(ours, theirs)]
+            return apart + self._send(self._loose(first), ours[0]) + self._send(self._loose(second), theirs[0])
         return self.verdicts(Separate(min(first, second, key=len)))

@@ -33,15 +33,17 @@ REASONS = {
 GOOD_NOISE_LEFT = 0.01
 
 
-def headline(summary: dict[str, Any]) -> dict[str, Any]:
-    """What is said first, in plain words."""
-    teacher, left = summary["teacher"], summary.get("noise_left")
+def headline(results: Results) -> dict[str, Any]:
+    """What is said first, in plain words. A teacher that has seen the labels is too sure of them to be called good."""
+    summary, self_trained = results.summary, (results.run.path("teacher") / "model.onnx").exists()
+    teacher, is_good = summary["teacher"], not self_trained and (summary.get("noise_left") or 0) < GOOD_NOISE_LEFT
     return {
         "summary": summary,
-        "trust": teacher and ("poor" if teacher["weak"] else "good" if (left or 0) < GOOD_NOISE_LEFT else "fair"),
+        "trust": teacher and ("poor" if teacher["weak"] else "good" if is_good else "fair"),
         "noise": [(NOISE.get(kind, kind), share) for kind, share in summary["noise"].items() if kind != "total"],
         "actions": [(ACTIONS[action], count) for action, count in summary["actions"].items()],
         "reasons": [(REASONS[reason], count) for reason, count in summary["reasons"].items() if reason in REASONS],
+        "self_trained": self_trained,
         "flagged": [],
     }
 
@@ -54,7 +56,7 @@ def overview(results: Results) -> dict[str, Any]:
         (name, rows.head(GROUPS_SHOWN).sort("index").to_dicts(), len(rows))
         for (name,), rows in prominent.group_by("attribute", maintain_order=True)
     ][:ATTRIBUTES_SHOWN]
-    return headline(summary) | {
+    return headline(results) | {
         "scores": _scores(summary),
         "makeup": _makeup(results),
         "attributes": sorted(attributes, key=lambda attribute: attribute[1][0]["index"]),

@@ -80,7 +80,7 @@ def photo(version: str, row: int) -> Response:
 @pages.get("/")
 @_page
 def home(review: Session) -> str:
-    return _render("home.html", review, "home", **overview.headline(review.catalog.results.summary))
+    return _render("home.html", review, "home", **overview.headline(review.catalog.results))
 
 
 @pages.get("/report")
