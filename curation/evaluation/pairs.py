@@ -37,7 +37,7 @@ def _whole(field: str) -> int | None:
 
 
 def _verdict(field: str) -> bool | None:
-    return _VERDICTS.get(re.sub(r"[.,]0*$", "", field.lower()))
+    return _VERDICTS.get(re.sub(r"[.,]0*(e[-+]?0+)?$", "", field.lower()))
 
 
 def _is_path(field: str) -> bool:
@@ -61,12 +61,16 @@ def _is_image(field: str) -> bool:
     return field.lower().endswith(IMAGE_SUFFIXES)
 
 
+def _column_names(table: TextTable) -> Header:
+    return Header(next((row.values for row in reversed(table.titles) if row.values), []))
+
+
 def _pairs_of_lines(table: TextTable, rows: list[Row]) -> list[Pair]:
     """Two lines to a pair, each with an image and the verdict, which CALFW gives as the fold's number or 0.
 
     The verdict is the last number, unless column names say otherwise. A column `index` gives the lines' order.
     """
-    header = Header(next((row.values for row in reversed(table.titles) if row.values), []))
+    header = _column_names(table)
     named, index = header.find("verdict"), header.find("index")
     halves = []
     for row in rows:
@@ -107,9 +111,12 @@ def read_pairs(path: Path) -> tuple[list[Pair], int]:
         return _pairs_of_lines(table, rows), FOLDS
     header: list[int] = []
     pairs: list[Pair] = []
+    verdict = (names := _column_names(table)).find("verdict")
     for row in chain(table.titles, rows):
         fields = _fields(row.cells)
         fields = fields[0].split() if len(fields) == 1 else fields
+        if verdict and len(images := list(filter(_is_image, fields))) == 2:  # other columns are left out
+            fields = [*images, dict(zip(names.names, row.values, strict=False)).get(verdict, "")]
         numbers = [whole for whole in map(_whole, fields) if whole is not None]
         if row.is_comment or not fields:
             continue

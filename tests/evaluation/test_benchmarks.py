@@ -93,6 +93,7 @@ def test_a_pairs_file_reads_the_same_however_it_was_saved(text, tmp_path):
     [
         "1 a.jpg b.jpg\n0 a.jpg c.jpg\n",
         "first,second,same\na.jpg,b.jpg,1.0\na.jpg,c.jpg,0.0\n",
+        "fold,first,second,same\n0,a.jpg,b.jpg,1.0e+00\n1,a.jpg,c.jpg,0\n",
         "a.jpg 7\nb.jpg 7\na.jpg 0\nc.jpg 0\n",
         "is_same;path;index\nFalse;c.jpg;3\nTrue;a.jpg;0\nFalse;a.jpg;2\nTrue;b.jpg;1\n",
     ],
