@@ -63,6 +63,13 @@ def read(file: Source, settings: IngestSettings) -> tuple[Origin | None, Iterato
     return (listing.origin if listing.label else None), listing.records()
 
 
+def lists_images(file: Source, settings: IngestSettings) -> bool:
+    try:
+        return next(read(file, settings)[1], None) is not None
+    except CurationError:
+        return False
+
+
 def _read_json_lines(file: Source, settings: IngestSettings) -> tuple[Origin | None, Iterator[Record]]:
     table = read_table(file, lambda: file.open(file.members[0]), is_data=lambda cells: False)
     rows = ((line, sidecars.parse(text)) for line, text in table.lines() if text.strip())

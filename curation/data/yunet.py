@@ -1,11 +1,11 @@
 """The YuNet face detector (Wu, Peng, Yu 2023) on onnxruntime, which runs it nearly three times as fast as OpenCV."""
 
-import os
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from curation.data import onnx_session
 from curation.errors import CurationError
 
 STRIDES = (8, 16, 32)  # of its three grids; an input's sides are multiples of the last
@@ -30,14 +30,8 @@ def _cells(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
 
 class YuNet:
     def __init__(self, model: bytes, name: str) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library starts
         import onnx
-        import onnxruntime
 
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # the network is too small to share out
-        options.log_severity_level = 4
         try:
             graph = (parsed := onnx.load_from_string(model)).graph
             # Published files state one input size, which nothing in the network depends on.
@@ -45,7 +39,7 @@ class YuNet:
             for value in (graph.input[0], *graph.output):
                 value.type.tensor_type.ClearField("shape")
             self._input = graph.input[0].name
-            self._session = onnxruntime.InferenceSession(parsed.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = onnx_session.start(parsed.SerializeToString(), threads=1)  # it is too small to share out
             self.faces(np.zeros((64, 96, 3), np.uint8), 0)
         except Exception as error:  # protobuf's and onnxruntime's own types
             raise CurationError(f"{name} is not a YuNet model: {' '.join(str(error).split())[:200]}") from error

@@ -83,6 +83,11 @@ def test_metadata_as_json_lines(flat, read):
     assert read(flat).labels == PEOPLE
 
 
+def test_metadata_about_something_else_is_passed_over(tmp_path, faces, plant, read):
+    folder = plant(tmp_path, {path: image for path, _, image in faces} | {"metadata.csv": b"name,born\n0,1970\n"})
+    assert read(folder).labels == {path: label for path, label, _ in faces}
+
+
 def test_a_list_of_any_name_with_its_columns_and_root_given(flat, tmp_path, read):
     (listing := tmp_path / "set" / "faces.list").write_text(lines("9 {path} m {label}"))
     with pytest.raises(CurationError, match=r"its 4 columns in ingest\.columns"):

@@ -15,7 +15,7 @@ from curation import storage
 from curation.data import hints, sidecars
 from curation.data.files import File, Source, is_hidden, suffix
 from curation.data.images import extension
-from curation.data.joins import METADATA_FILES, Join
+from curation.data.joins import METADATA_FILES, Join, lists_images
 from curation.data.records import NOT_OPENED, Cause, Part, Record, rejected, sized, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image, may_be_image
@@ -61,6 +61,8 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
     field = sidecars.label_field(fields, settings.label_column)
     metadata = [file.name for file in tables_found if settings.tables is None and _is_metadata(file.name)]
     has_people = len({layout.label(f"{name}/") for name in images_in}) > 1
+    if has_people:  # the folders will do, so a file of that name which lists no images is the user's own business
+        metadata = [name for name in metadata if lists_images(source.only(name), settings)]
     origin = sidecars.origin(fields, field) if field or (fields and not has_people) else layout.origin
     if fields and settings.label_column and not field:
         raise CurationError(f"The .json files of {source} have no `{settings.label_column}`. {origin.change}")

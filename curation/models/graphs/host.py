@@ -1,6 +1,5 @@
-"""onnxruntime, with its telemetry off: for the odd node that has no counterpart in PyTorch."""
+"""onnxruntime, for the odd node that has no counterpart in PyTorch."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +7,12 @@ import onnx
 import torch
 from onnx import helper
 
+from curation.data import onnx_session
+
 
 def session(model: str | Path | bytes) -> Any:
     """An `onnxruntime.InferenceSession` on the CPU, with as many threads as PyTorch has."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library starts; its official builds report by default
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # errors arrive as exceptions
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnx_session.start(model, torch.get_num_threads())
 
 
 class HostNode:
