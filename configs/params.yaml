@@ -18,6 +18,7 @@ merge:
   threshold: 0.5  # two sub-centers join when they are one person with more than this probability
   purity: 0.5  # raise it for purer labels, lower it to keep more images
   overrides: overrides.csv  # your own verdicts. The file must exist, but may hold only its header
+  previous: null  # `last` keeps everyone's number and name from one run to the next
 
 report:
   images: true  # false leaves the faces out

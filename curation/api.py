@@ -11,7 +11,7 @@ from curation.data import sources
 from curation.errors import CurationError
 from curation.models import locating
 from curation.progress import console
-from curation.runs import draft, in_memory, module, ownership, store, verdicts
+from curation.runs import draft, in_memory, module, ownership, previous, store, verdicts
 from curation.runs.results import Results
 from curation.runs.run import DRAFT, EMBEDDINGS, LABEL_MAP, Run
 from curation.runtime import preflight
@@ -62,6 +62,7 @@ def _check(run: Run, writes: Sequence[str], has_sources: bool = True) -> None:
     ownership.refuse_inputs([*settings.sources, *files], [run.out / name for name in writes])
     if settings.merge.overrides and not Path(settings.merge.overrides).expanduser().is_file():
         raise CurationError(f"There is no overrides file at {settings.merge.overrides}.")
+    previous.file(run)
     if has_sources:
         sources.recognise(settings.sources, (run.out, run.store))
     _check_files(settings, download=True)

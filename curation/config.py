@@ -69,6 +69,7 @@ class Config:
     runtime: RuntimeSettings = dataclasses.field(default_factory=RuntimeSettings)
 
 
+LAST_RUN = "last"  # as merge.previous: the label map that the run replaces
 MODEL_SETTINGS = ("teacher.model", "teacher.start_from", "retrain.start_from")
 PATH_SETTINGS = (
     *MODEL_SETTINGS,
@@ -76,6 +77,7 @@ PATH_SETTINGS = (
     "ingest.image_root",
     "ingest.tables",
     "merge.overrides",
+    "merge.previous",
     "evaluate.pairs",
     "evaluate.images",
     "runtime.store",
@@ -87,7 +89,10 @@ def absolute(name: str | Path) -> Path:
     return Path(os.path.normpath(Path(name).expanduser().absolute()))
 
 
-def _names_a_teacher(config: Config, setting: str) -> bool:
+def _is_a_word(config: Config, setting: str) -> bool:
+    """Whether the setting holds a teacher's name, or `last`, in place of a path."""
+    if setting == "merge.previous":
+        return config.merge.previous == LAST_RUN
     return setting in MODEL_SETTINGS and catalogue.named(lookup(config, setting) or "") is not None
 
 
@@ -99,7 +104,7 @@ def relocated(config: Config, move: Callable[[str], str]) -> Config:
             return list(map(moved, name))
         return move(name) if name and "://" not in name else name
 
-    paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS if not _names_a_teacher(config, name)}
+    paths = {name: moved(lookup(config, name)) for name in PATH_SETTINGS if not _is_a_word(config, name)}
     return validate(assign(dataclasses.asdict(config), {**paths, "sources": moved(config.sources)}))
 
 

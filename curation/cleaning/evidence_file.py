@@ -33,6 +33,12 @@ def save(evidence: Evidence, folder: Path) -> None:
     schema.write_json(folder / "evidence.json", TypeAdapter(_Notes).dump_python(notes, mode="json"))
 
 
+def given(folder: Path) -> np.ndarray:
+    """`Evidence.given` alone."""
+    with np.load(folder / "evidence.npz", allow_pickle=False) as file:
+        return file["given"]
+
+
 def load(folder: Path) -> Evidence:
     try:
         notes = TypeAdapter(_Notes).validate_python(schema.read_json(folder / "evidence.json"))

@@ -7,6 +7,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class EvolveSettings:
     method: Literal["esl", "esl-published", "subcenter", "skh"] = "esl"  # where the sub-centers come from
+    shared_names: bool | Literal["auto"] = "auto"  # whether a name in two sources is one label. auto: the faces tell
     rounds: int = 4  # rounds of merging and reassigning, for `esl`
     search: Literal["auto", "exact", "approximate"] = "auto"  # auto: approximate for large sets only
     head_epochs: int = 20  # of a head that a published method has to train on the frozen embeddings
@@ -26,6 +27,7 @@ class MergeSettings:
     purity: float = 0.5  # an image is kept when it shows its person with at least this probability
     weak_confidence: float = 0.99  # with a weak teacher, the probability that any change needs
     overrides: str | None = None  # a CSV file of verdicts that the result must obey
+    previous: str | None = None  # `last`, or an earlier label map or run, whose people keep their numbers and names
 
     def __post_init__(self) -> None:
         if not (0 < self.threshold < 1 and 0 < self.weak_confidence < 1):

@@ -15,7 +15,7 @@ from curation.data.forgotten import Forgotten, name_hash
 from curation.data.shards import content_column, content_digests
 from curation.errors import CurationError
 from curation.review.wording import plural
-from curation.runs import draft, records, store, ties
+from curation.runs import draft, previous, records, store, ties
 from curation.runs.deciding import Case
 from curation.runs.names import UNREAD, Names
 from curation.runs.run import EMBEDDINGS, Run
@@ -49,6 +49,7 @@ def forget(run: Run, people: Sequence[str], source: str = "", show: Callable[[st
             ties.mark_forgotten(path, lines, min(hashes))
         Forgotten(Forgotten.load(run.forgotten).hashes | hashes).save(run.forgotten)
         store.prepare(run)
+        previous.set_aside(run, without=images)
         draft.discard(run, ["ingest", "extract", "evolve", EMBEDDINGS, *table.outputs(["merge", "report"])])
         erasure = Erasure(images, _still_held(run, lines))
         try:
@@ -65,7 +66,7 @@ def _find(
 ) -> tuple[pl.DataFrame, np.ndarray, pl.DataFrame]:
     """The records that `remove` would take, unreadable ones too; a mask of the images; and the labels that go whole."""
     run, given, standing = case.run, case.evidence.given, [override for override in overrides if not override.removes]
-    names = Names(case.images, given, case.rejects, people, lambda: pl.DataFrame(schema.read_table(run.label_map)))
+    names = Names(case.images, given, case.rejects, people, lambda: pl.DataFrame(schema.read_table(run.label_map)), run)
     try:
         subjects = [names.find(_kind(names, name), name, source) for name in people]
     except ValueError as error:

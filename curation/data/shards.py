@@ -52,6 +52,11 @@ class Manifest:
     def read(self, columns: list[str]) -> pa.Table:
         return pa.concat_tables(self.tables(columns))
 
+    def digests(self) -> pa.ChunkedArray:
+        """What tells each image from the others, wherever it has moved."""
+        columns = [content_column(schema.column_names(self.locations[0])) or ""]
+        return pa.chunked_array(list(map(content_digests, self.tables(columns))))
+
     def take(self, rows: np.ndarray, columns: list[str]) -> Iterator[pa.Table]:
         """The given rows, which must ascend, as one table for each shard that has any."""
         starts = np.cumsum([0, *(shard.rows for shard in self.shards)])

@@ -59,7 +59,7 @@ def _holds(column: str, text: str) -> pl.Expr:
 
 
 class Catalog:
-    """Photos go by their row in the label map, people by their new label, and original labels by `given`."""
+    """Photos go by their row in the label map, people by their label's rank, and original labels by `given`."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.results = run, Results(run)
@@ -71,7 +71,8 @@ class Catalog:
             .collect(engine="streaming")
         )
         numbers = rows.select(
-            pl.col("label", "subcenter").fill_null(-1).cast(pl.Int32),
+            (pl.col("label").rank("dense").cast(pl.Int32) - 1).fill_null(-1),  # `merge.previous` may leave gaps
+            pl.col("subcenter").fill_null(-1).cast(pl.Int32),
             pl.col("similarity").fill_null(-1),
             "confidence",
             pl.col("action").cast(pl.Enum(Action)),

@@ -16,10 +16,17 @@ CHANGES = {
     "gone": "only in the first",
 }
 
+BROUGHT = {  # what an image that only the second run has is to the first
+    "new_person": "of new people",
+    "new_photo": "new photos of known people",
+    "copy": "copies of images that the first has",
+    "dropped": "dropped",
+}
+
 
 @dataclass(frozen=True)
 class Diff:
-    changes: pl.DataFrame  # source, key, change (one of CHANGES), identity_a, identity_b
+    changes: pl.DataFrame  # source, key, change (one of CHANGES), identity_a, identity_b, brought (one of BROUGHT)
     same: int  # images with the same fate
     people: tuple[int, int]
     joined: int  # people of the second run who hold the greater part of several in the first
@@ -34,16 +41,45 @@ class Diff:
             f"({self.joined:,} joined, {self.split:,} split).",
         ]
         for change, words in CHANGES.items():
-            if (rows := self.changes.filter(pl.col("change") == change)).is_empty():
+            if (rows := self.changes.filter(change=change)).is_empty():
                 continue
-            moves = rows.group_by("identity_a", "identity_b").agg(pl.len(), pl.col("key").min())
-            moves = moves.sort("len", "key", "identity_a", descending=[True, False, False])
-            lines += ["", f"{len(rows):,} {words}:"]
-            for a, b, count, key in moves.head(LISTED).iter_rows():
-                lines.append(f"  {a or '(none)'} -> {b or '(none)'}: {key}" + f" and {count - 1:,} more" * (count > 1))
-            if len(moves) > LISTED:
-                lines.append(f"  ... and {moves['len'][LISTED:].sum():,} more")
+            lines += ["", f"{len(rows):,} {words}:", *(_brought(rows) if change == "added" else _moves(rows))]
         return "\n".join(lines)
+
+
+def _moves(rows: pl.DataFrame) -> list[str]:
+    sides = (pl.col(name).fill_null("(none)") for name in ("identity_a", "identity_b"))
+    return _listed(rows.with_columns(who=pl.concat_str(*sides, separator=" -> ")), "  ")
+
+
+def _brought(rows: pl.DataFrame) -> list[str]:
+    lines = []
+    for kind, words in BROUGHT.items():
+        if len(some := rows.filter(brought=kind)):
+            people = some["identity_b"].drop_nulls().n_unique()
+            lines.append(
+                f"  {len(some):,} {words}"
+                + f" ({people:,} {'person' if people == 1 else 'people'})" * bool(people)
+                + ":"
+            )
+            lines += _listed(some.with_columns(who=pl.col("identity_b").fill_null("(none)")), "    ")
+    return lines
+
+
+def _listed(rows: pl.DataFrame, indent: str) -> list[str]:
+    """The largest groups of the column `who`, each with one of its keys."""
+    groups = (
+        rows.group_by("who")
+        .agg(pl.len(), pl.col("key").min())
+        .sort("len", "key", "who", descending=[True, False, False])
+    )
+    lines = [
+        f"{who}: {key}" + f" and {count - 1:,} more" * (count > 1)
+        for who, count, key in groups.head(LISTED).iter_rows()
+    ]
+    if len(groups) > LISTED:
+        lines.append(f"... and {groups['len'][LISTED:].sum():,} more")
+    return [indent + line for line in lines]
 
 
 def diff(first: Results, second: Results) -> Diff:
@@ -78,10 +114,12 @@ def diff(first: Results, second: Results) -> Diff:
     before, after = (
         rows.select(image, "source", "key", "identity").join(changed, "image", how="semi").collect() for rows in maps
     )
-    names = {name: pl.coalesce(f"{name}_b", name) for name in ("source", "key")}
+    names = [pl.coalesce(f"{name}_b", name).alias(name) for name in ("source", "key")]
     changes = changed.collect().join(before, "image", how="left").join(after, "image", how="left", suffix="_b")
-    changes = changes.with_columns(**names, identity_a="identity").select(*names, "change", "identity_a", "identity_b")
-    changes = changes.sort("source", "key")
+    changes = changes.join(_novelty(second, image, both, forward["b"]), "image", how="left")
+    changes = changes.select(*names, "change", pl.col("identity").alias("identity_a"), "identity_b", "brought").sort(
+        "source", "key"
+    )
     return Diff(
         changes,
         same=len(both) - len(changes),
@@ -89,6 +127,24 @@ def diff(first: Results, second: Results) -> Diff:
         joined=_people(forward.filter(pl.col("b").is_duplicated())["b"]),
         split=_people(backward.filter(pl.col("a").is_duplicated())["a"]),
     )
+
+
+def _novelty(second: Results, image: pl.Expr, both: pl.DataFrame, known: pl.Series) -> pl.DataFrame:
+    """`image` and `brought` for the images that only the second run has. `known` are its people that the first had."""
+    added = both.filter(pl.col("a").is_null()).select("image", "b")
+    pointing = second.label_map.drop_nulls("duplicate_of").select(
+        copy=image, source="duplicate_source", key="duplicate_of"
+    )
+    copies = pointing.select("copy", picture=image).collect()
+    pictures = pl.concat([copies, copies.select(copy="picture", picture="picture")])
+    had = pictures.filter((~pl.col("copy").is_in(added["image"].implode())).any().over("picture"))["copy"]
+    brought = (
+        pl.when(pl.col("image").is_in(had.implode())).then(pl.lit("copy"))
+        .when(pl.col("b") < 0).then(pl.lit("dropped"))
+        .when(pl.col("b").is_in(known.implode())).then(pl.lit("new_photo"))
+        .otherwise(pl.lit("new_person"))
+    )  # fmt: skip
+    return added.select("image", brought=brought)
 
 
 def _people(labels: pl.Series) -> int:

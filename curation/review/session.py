@@ -97,7 +97,7 @@ class Session:
     def _ranks(self, start: int, count: int) -> list[Row]:
         table = self.catalog.results.review.slice(start - 1, count).collect()
         if "row" not in table.columns:  # as release 0.1.0 wrote it
-            rows = self.catalog.names.select("source", "key").with_row_index("row")
+            rows = self.catalog.names.select(pl.col("source").cast(pl.String), "key").with_row_index("row")
             table = table.join(rows, ["source", "key"], "left", maintain_order="left").with_columns(images=1)
             others = rows.select(pl.all().name.prefix("other_"))
             table = table.join(others, ["other_source", "other_key"], "left", maintain_order="left")

@@ -7,7 +7,7 @@ fingerprint of each stage that `stages/table.py` lists it for.
 READING = 6  # sources to shards
 EMBEDDING = 2  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
-SEARCHING = 2  # embeddings to evidence
-DECIDING = 2  # evidence to the label map
+SEARCHING = 3  # embeddings to evidence
+DECIDING = 3  # evidence to the label map
 REPORTING = 2
 SCORING = 2

@@ -1,7 +1,8 @@
 """Tie a verdict to the image that it was about, where its name may come to mean another.
 
 Row numbers shift when rows are deleted, and `name~2` may be someone else in the next run. So a file beside the
-overrides keeps the digest of the image that each such name first meant.
+overrides keeps the digest of the image that each such name first meant. A new source may repeat any name, so the file
+also keeps the source that each was in.
 """
 
 from collections import Counter
@@ -40,8 +41,17 @@ class Mention:
     def cell(self) -> str:
         return self.line.cells[self.side]
 
-    def find(self, names: Names) -> Subject:
-        return names.find(self.kind, self.cell, self.line.cells[f"source_{self.side}"], self.side)
+    @property
+    def source(self) -> str:
+        return self.line.cells[f"source_{self.side}"]
+
+    def find(self, names: Names, tied_source: str = "") -> Subject:
+        return names.find(self.kind, self.cell, self.source if self.source.strip() else tied_source, self.side)
+
+    def tie_to_source(self, names: Names, tied_source: str = "") -> "dict[str, Tie]":
+        """Nothing for a line that states its source."""
+        place = None if self.source.strip() else names.source_of(self.kind, self.cell, tied_source)
+        return {self.id: Tie(source=place[0])} if place else {}
 
     @property
     def may_shift(self) -> bool:
@@ -65,6 +75,7 @@ class Tie:
     label: str | None = None  # a digest, to tell copies apart
     labels: str = ""  # the digest of all the rows' labels, in order
     ends: tuple[str | None, ...] = ()  # of the first and last image, which change when all are embedded anew
+    source: str = ""
 
 
 class Rows:
@@ -89,6 +100,10 @@ class Rows:
         return xxhash.xxh3_64_hexdigest(self.images["label"].cast(pl.String).str.join("\0").item().encode())
 
     @cached_property
+    def sources(self) -> set[str]:
+        return {*self.images["source"].unique(), *self.rejects["source"].unique()}
+
+    @cached_property
     def numbered(self) -> set[str]:
         """The sources whose keys count their records. Other numbers are the user's own identifiers, and stay."""
         keys = pl.concat(table.select(pl.col("source").cast(pl.String), "key") for table in (self.images, self.rejects))
@@ -110,10 +125,10 @@ class Rows:
             digest.update(zip(rows, self._digests(np.array(rows, int)), strict=True))
 
         def made(mention: Mention, row: int) -> Tie:
-            key, label = self.images.select("key", "label").row(row) if row != UNREAD else (mention.cell, None)
-            return Tie(
-                key, digest.get(row), storage.digest(label), self._labels, (digest.get(0), digest.get(self.last))
-            )
+            named = self.images.select("source", "key", "label")
+            source, key, label = named.row(row) if row != UNREAD else ("", mention.cell, None)
+            ends = digest.get(0), digest.get(self.last)
+            return Tie(key, digest.get(row), storage.digest(label), self._labels, ends, source)
 
         return {mention.id: made(mention, row) for mention, row in found}
 
@@ -125,10 +140,17 @@ class Rows:
         """The row where each image is now, for those that are found."""
         if not (ties := [tie for tie in ties if tie.image]):
             return {}
-        named = self._with_digests(pl.col("key").is_in([tie.key for tie in ties]))
+        found: dict[Tie, int] = {}
+        for source in sorted({tie.source for tie in ties}):  # which may have been renamed
+            within = pl.col("source") == source if source in self.sources else pl.lit(True)
+            found |= self._follow([tie for tie in ties if tie.source == source], within)
+        return found | self._follow([tie for tie in ties if tie not in found], pl.lit(True))
+
+    def _follow(self, ties: list[Tie], within: pl.Expr) -> dict[Tie, int]:
+        named = self._with_digests(within & pl.col("key").is_in([tie.key for tie in ties])).reverse()
         there = {(key, image): row for row, key, image in named.select("index", "key", "image").iter_rows()}
         if moved := [tie for tie in ties if (tie.key, tie.image) not in there]:
-            copies = self._with_digests(pl.lit(True)).filter(pl.col("image").is_in([tie.image for tie in moved]))
+            copies = self._with_digests(within).filter(pl.col("image").is_in([tie.image for tie in moved]))
             copies_of = copies.partition_by("image", as_dict=True)
             taken = {there.get((tie.key, tie.image)) for tie in ties}
             for tie in (tie for tie in moved if (tie.key, tie.image) not in there and (tie.image,) in copies_of):
@@ -154,16 +176,23 @@ def load(overrides: str) -> dict[str, Tie]:
     if not (file := file_of(overrides)).exists():
         return {}
     try:
-        return {name: Tie(**tie | {"ends": tuple(tie["ends"])}) for name, tie in schema.read_json(file)["ties"].items()}
+        return {
+            name: Tie(**tie | {"ends": tuple(tie.get("ends", ()))})
+            for name, tie in schema.read_json(file)["ties"].items()
+        }
     except (KeyError, TypeError, AttributeError) as error:
         raise CurationError(f"{file} does not hold the ties that curation writes: move it away.") from error
 
 
 def save(overrides: str, ties: dict[str, Tie]) -> None:
-    if ties != load(overrides):
-        try:
-            schema.write_json(file_of(overrides), {"ties": {name: asdict(tie) for name, tie in sorted(ties.items())}})
-        except OSError as error:
+    if ties == (saved := load(overrides)):
+        return
+    stated = {name: {k: v for k, v in asdict(tie).items() if v} for name, tie in sorted(ties.items())}
+    try:
+        schema.write_json(file_of(overrides), {"ties": stated})
+    except OSError as error:
+        # Without its source, a name that comes to be in two is an error, and so never lands on the wrong one.
+        if any(tie.key or tie.image for _, tie in ties.items() ^ saved.items()):
             raise CurationError(
                 f"Cannot write {file_of(overrides)}, which ties row numbers to their images ({error.strerror}): "
                 "keep the overrides in a folder that you may write to."
@@ -189,7 +218,8 @@ def tie_to_last_run(run: Run) -> None:
     if not (overrides := run.config.merge.overrides) or not Path(overrides).expanduser().is_file():
         return
     ties = standing(load(overrides), said := list(mentions(read_lines(overrides))))
-    if not (new := [mention for mention in said if mention.may_shift and mention.id not in ties]):
+    open_ = (mention for mention in said if mention.may_shift or not (mention.source.strip() or mention.kind == "tag"))
+    if not (new := [mention for mention in open_ if mention.id not in ties]):
         return save(overrides, ties)
     with suppress(CurationError):  # there is no such run
         (last := Run.open(run.out)).check()
@@ -198,11 +228,12 @@ def tie_to_last_run(run: Run) -> None:
         )
         rows, manifest = label_map.rename({"original_label": "label"}), last.manifest("extract")
         images, rejects = rows[: manifest.rows], rows[manifest.rows :]
-        names = Names(images, np.zeros(len(images), int), rejects, [m.cell for m in new], lambda: label_map)
+        names = Names(images, np.zeros(len(images), int), rejects, [m.cell for m in new], lambda: label_map, last)
         found = []
         for mention in new:
             with suppress(ValueError):  # for `merge` to report
                 kind, row = mention.find(names)
+                ties |= mention.tie_to_source(names)
                 found += [(mention, row)] * (kind in OF_IMAGES)
         ties |= Rows(images, rejects, lambda: manifest).tie(found)
     save(overrides, ties)

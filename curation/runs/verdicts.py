@@ -29,7 +29,9 @@ def resolve(
     """`label_map` gives the result under some verdicts. Those about forgotten images and labels have nothing to do."""
     tied, overrides = ties.load(path), list[Override]()
     wanted = [line.cells[side] for line in lines for side in "ab"]
-    names = Names(rows.images, given, rows.rejects, wanted, lambda: label_map([o for o in overrides if not o.removes]))
+    names = Names(
+        rows.images, given, rows.rejects, wanted, lambda: label_map([o for o in overrides if not o.removes]), run
+    )
     mentions = {(mention.line.number, mention.side): mention for mention in ties.mentions(lines)}
     tied, forgotten = ties.standing(tied, mentions.values()), run.all_forgotten().hashes
     now = rows.follow([tie for tie in tied.values() if tie.key and tie.image not in forgotten])
@@ -39,8 +41,10 @@ def resolve(
         return any(tied.get(mention.id + end, ties.Tie()).image in forgotten for end in ("", ties.FORGOTTEN))
 
     def subject(mention: ties.Mention) -> Subject:
-        if (tie := tied.get(mention.id)) is None or (tie not in now and rows.are_in_place(tie)):
-            return mention.find(names)
+        if not (tie := tied.get(mention.id, ties.Tie())).key or (tie not in now and rows.are_in_place(tie)):
+            meant = mention.find(names, source := tie.source if tie.source in rows.sources else "")
+            tied.update(mention.tie_to_source(names, source))
+            return meant
         if (row := now.get(tie)) is None:
             raise ValueError(
                 f"the image that {mention.cell!r} meant when this was written cannot be found in the sources. Take "

@@ -22,7 +22,7 @@ from curation.training.job import CHECKPOINT_FILE, Job
 from curation.training.loop import first_checkpoint
 from curation.training.plan import make_plan, trainable, with_backbone
 from curation.training.settings import TrainSettings
-from curation.training.start import starting_model
+from curation.training.start import known_people, starting_model
 
 MIN_IMAGES_PER_GPU = 32  # of a batch; with fewer, one more GPU gains nothing
 MANY_GPU_IMAGES = 100_000  # a set this large is worth Ray's start-up, to use all of a machine's GPUs
@@ -56,16 +56,26 @@ def fit(
         if after:
             model.load_state_dict(after.model.state_dict())
             network += f" (after {Path(after.checkpoint).parent.name})"
+        known = None if after else known_people(plan.settings, manifest, labels)
+        if known and known.centers.shape[1] != model.dimension:
+            raise CurationError(f"The centers.parquet beside {settings.start_from} is another model's: move it away.")
+        kept = len(np.unique(known.labels)) if known else 0
+        if known:
+            centers = hashlib.sha256(known.centers.tobytes() + known.labels.tobytes()).hexdigest()[:20]
+            network += f" with its centers for {kept:,} people ({centers})"
         # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
         recipe = asdict(replace(plan.settings, precision="auto", compile=False, checkpoint_steps=None, start_from=None))
         key = storage.digest(revisions.TRAINING, manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
-        origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest}
+        origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest, "centers_kept": kept}
         if storage.has_content(job.checkpoint):
             done = Checkpoint.load(job.checkpoint).position.step
         else:
             done = 0
-            first_checkpoint(model, model.dimension, labels, plan, origin).save(job.checkpoint)
+            start = first_checkpoint(model, model.dimension, labels, plan, origin)
+            if known:
+                known.put_into(start.centers)
+            start.save(job.checkpoint)
         if done < plan.steps:
             console.print(
                 f"Training {network} on {images:,} images of {len(names):,} labels: {plan.steps:,} steps of "

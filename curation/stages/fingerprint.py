@@ -11,7 +11,7 @@ from curation.data import sources
 from curation.data.records import NOT_OPENED
 from curation.errors import CurationError
 from curation.models import locating
-from curation.runs import records
+from curation.runs import previous, records
 from curation.runs.run import Run
 from curation.stages.table import STAGES, Stage
 
@@ -28,7 +28,9 @@ def of(run: Run, stage: Stage) -> records.Record:
     paths = {name: values.pop(name) for name in config.PATH_SETTINGS if name in values}
     for name in ("ingest.image_root", "ingest.tables"):  # they count among the sources
         paths.pop(name, None)
+    follows = paths.pop("merge.previous", None)
     files = {name: (_model if name in config.MODEL_SETTINGS else _files)(path) for name, path in paths.items() if path}
+    files |= {"merge.previous": previous.digest(run)} if follows else {}
     return records.Record(list(stage.revisions), values, files)
 
 

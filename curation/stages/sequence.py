@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from curation.config import Config
+from curation.config import Config, absolute
 from curation.errors import CurationError
-from curation.runs import draft, in_memory, records, store, ties
+from curation.runs import draft, in_memory, previous, records, store, ties
 from curation.runs.run import IN_MEMORY, SETTINGS_FILE, Run
 from curation.runtime import cluster, preflight
 from curation.stages import fingerprint, table
@@ -49,8 +49,15 @@ def clean(run: Run, frame: pl.DataFrame | None = None) -> None:
 
 def start_repro(run: Run) -> None:
     """The step with which `dvc repro` always begins."""
+    for name in ("teacher", "retrain"):
+        if (start := getattr(run.config, name).start_from) and absolute(start).is_relative_to(absolute(run.path(name))):
+            raise CurationError(
+                f"{name}.start_from is {start}, which DVC deletes before it trains. Copy the folder, as with "
+                f"`cp -r {run.path(name)} earlier && dvc add earlier`, and name the copy."
+            )
     with draft.publishing(run, [fingerprint.NAME]):
         ties.tie_to_last_run(run)
+        previous.set_aside(run)
         fingerprint.write(run.drafting(fingerprint.NAME))
 
 

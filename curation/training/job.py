@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from curation import schema, storage
+from curation.arrays.grouping import lookup
 from curation.data.shards import Manifest
 from curation.heads.process_group import ProcessGroup
 from curation.models import export, hardware
@@ -69,7 +70,7 @@ class Job:
         export.to_onnx(self.model, out / MODEL_FILE)
         state.save(out / CHECKPOINT_FILE)
         head = TrainedHead.of(state, labels, names)
-        head.save(out)
+        head.save(out, label=lookup(names, labels), file_digest=self.manifest.digests())
         curves, text = state.position.curves, io.StringIO()
         writer = csv.DictWriter(text, list(curves[0]), lineterminator="\n")
         writer.writeheader()

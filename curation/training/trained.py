@@ -67,11 +67,12 @@ class TrainedHead:
             events=pa.Table.from_pylist(events, EVENTS),
         )
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, **columns: pa.ChunkedArray | np.ndarray) -> None:
+        """`columns` say more of each image."""
         vectors = pa.FixedSizeListArray.from_arrays(pa.array(self.centers.ravel()), self.centers.shape[1])
         centers = {"id": self.center_ids, "label": self.center_labels, "center": vectors}
         schema.write_table(folder / CENTERS_FILE, pa.table(centers, metadata={KIND_KEY: self.kind}))
-        images = {"subcenter": self.subcenters, "cosine": self.cosines, "dropped": self.dropped}
+        images = {"subcenter": self.subcenters, "cosine": self.cosines, "dropped": self.dropped, **columns}
         schema.write_table(folder / ASSIGNMENTS_FILE, pa.table(images))
         schema.write_table(folder / EVENTS_FILE, self.events)
 

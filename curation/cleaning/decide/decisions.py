@@ -1,7 +1,8 @@
 """From evidence to a decision for each image. Nothing here searches, so it is cheap to repeat."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Decisions:
     falseness: np.ndarray  # for each sub-center, the chance that it is no person, given the verdicts on its photos
     threshold: float  # the probability that a join needed
     needed: float  # and that any change did
+    unruled: "Decisions | None" = None  # if there are verdicts, the result without them
 
     def did(self, action: Action) -> np.ndarray:
         return self.action == ACTIONS.index(action)
@@ -65,42 +67,65 @@ def decide(evidence: Evidence, settings: MergeSettings, overrides: Sequence[Over
     action = _actions(evidence, node, anchor, people)
     confidence, reason = _confidence(evidence, node, action, anchor, people), _reasons(evidence, action, single)
 
-    parted, falseness = np.empty((0, 2), int), np.zeros(real)
-    if overrides:
-        ruling, own = apply_overrides(overrides, given, node, placement, anchor, people.person), node
-        node, people = ruling.node, agglomerate(graph, logit(threshold), ruling.constraints, ruling.nodes)
-        parted = people.person[ruling.constraints.cannot]
-        falseness = _falseness(own, node, people, confidence, ruling.named)[:real]
-        # A verdict on a group leaves only the doubt whether each photo is of that group.
-        groups = [image for o in overrides if o.verdict.endswith("_group") for _, image in o.subjects]
-        grouped = np.isin(node, placement["subcenter"][groups]) & (node == placement["subcenter"]) & (node >= 0)
-        confidence[grouped] = placement["probability"][grouped]
-        confidence *= 1 - lookup(falseness, np.where(node < real, node, -1), 0)
-        removed = _removed(evidence, overrides, node, anchor, people)
-        node[removed] = -1
-        before, action = action, _actions(evidence, node, anchor, people)
-        ruled = action != before
-        ruled[ruling.named] = True
-        reason[ruled], confidence[ruled] = REASONS.index(Reason.OVERRIDE), 1
-        reason[removed], confidence[removed] = REASONS.index(Reason.REMOVED), np.nan
-
-    used = np.isin(np.arange(len(people.person)), people.person[node[node >= 0]])
-    label = np.where(used, np.cumsum(used) - 1, -1)[people.person]
-    return Decisions(
-        label=lookup(label, node),
+    unruled = Decisions(
+        **_labelled(node, anchor, people, real),
         action=action,
         reason=reason,
         confidence=confidence,
-        subcenter=np.where(node < real, node, -1),
-        main=label[anchor],
-        subcenter_label=label[:real],
         anchor=np.where(anchor < real, anchor, -1),
         people=people,
-        parted=parted,
-        falseness=falseness,
+        parted=np.empty((0, 2), int),
+        falseness=np.zeros(real),
         threshold=threshold,
         needed=needed,
     )
+    return _ruled(evidence, unruled, node, anchor, overrides) if overrides else unruled
+
+
+def _ruled(
+    evidence: Evidence, unruled: Decisions, own: np.ndarray, anchor: np.ndarray, overrides: Sequence[Override]
+) -> Decisions:
+    """The decisions under verdicts. `own` is each image's node without them."""
+    placement, real = evidence.placement, len(evidence.graph.homes)
+    reason, confidence = unruled.reason.copy(), unruled.confidence.copy()
+    ruling = apply_overrides(overrides, evidence.given, own, placement, anchor, unruled.people.person)
+    node, people = ruling.node, agglomerate(evidence.graph, logit(unruled.threshold), ruling.constraints, ruling.nodes)
+    falseness = _falseness(own, node, people, confidence, ruling.named)[:real]
+    # A verdict on a group leaves only the doubt whether each photo is of that group.
+    groups = [image for o in overrides if o.verdict.endswith("_group") for _, image in o.subjects]
+    grouped = np.isin(node, placement["subcenter"][groups]) & (node == placement["subcenter"]) & (node >= 0)
+    confidence[grouped] = placement["probability"][grouped]
+    confidence *= 1 - lookup(falseness, np.where(node < real, node, -1), 0)
+    removed = _removed(evidence, overrides, node, anchor, people)
+    node[removed] = -1
+    action = _actions(evidence, node, anchor, people)
+    ruled = action != unruled.action
+    ruled[ruling.named] = True
+    reason[ruled], confidence[ruled] = REASONS.index(Reason.OVERRIDE), 1
+    reason[removed], confidence[removed] = REASONS.index(Reason.REMOVED), np.nan
+    return replace(
+        unruled,
+        **_labelled(node, anchor, people, real),
+        action=action,
+        reason=reason,
+        confidence=confidence,
+        people=people,
+        parted=people.person[ruling.constraints.cannot],
+        falseness=falseness,
+        unruled=unruled,
+    )
+
+
+def _labelled(node: np.ndarray, anchor: np.ndarray, people: People, real: int) -> dict[str, Any]:
+    """The fields of `Decisions` that follow from where the images are. The first `real` nodes are sub-centers."""
+    used = np.isin(np.arange(len(people.person)), people.person[node[node >= 0]])
+    label = np.where(used, np.cumsum(used) - 1, -1)[people.person]
+    return {
+        "label": lookup(label, node),
+        "subcenter": np.where(node < real, node, -1),
+        "main": label[anchor],
+        "subcenter_label": label[:real],
+    }
 
 
 def _falseness(own: np.ndarray, node: np.ndarray, people: People, sure: np.ndarray, named: list[int]) -> np.ndarray:

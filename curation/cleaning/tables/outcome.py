@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from curation import schema
-from curation.arrays.grouping import best_of, cells, lookup
+from curation.arrays.grouping import best_of, cells, lookup, pair_codes
 from curation.cleaning.constants import MIN_DOUBT
 from curation.cleaning.decide.decisions import Decisions
 from curation.cleaning.evidence import Evidence
 from curation.cleaning.model.scores import sigmoid
+from curation.cleaning.tables.numbering import Earlier, Numbering, number_people
 from curation.schema import ACTIONS, REASONS, Action, Reason
 
 
@@ -31,6 +32,7 @@ class Outcome:
     evidence: Evidence
     decisions: Decisions
     retired: frozenset[str] = frozenset()  # the names of removed people, which pass to nobody else
+    previous: Earlier | None = None  # whose people keep their numbers and names
 
     @cached_property
     def removed(self) -> np.ndarray:
@@ -44,26 +46,25 @@ class Outcome:
         return lookup(rows, best_of(subcenter[rows], typical[rows], len(self.decisions.subcenter_label)))
 
     @cached_property
-    def namesake(self) -> np.ndarray:
-        """For each new label, an image with the original label that most of its images had."""
-        label, given = self.decisions.label, self.evidence.given
-        new, old, count = cells(label, given)
-        name = old[best_of(new, count, label.max() + 1)]
-        rows = np.flatnonzero(lookup(name, label) == given)
-        return rows[best_of(label[rows], np.nan_to_num(self.evidence.placement["similarity"][rows]), len(name))]
+    def numbering(self) -> Numbering:
+        given, similarity = self.evidence.given, self.evidence.placement["similarity"]
+        return number_people(self.decisions, given, self.images["label"], similarity, self.previous, self.retired)
 
     @cached_property
-    def identity(self) -> pl.Series:
-        """A unique name for each new label. The plain name goes to the main person of the label that had it."""
-        names = self.images["label"].gather(self.namesake)
-        main = self.decisions.main[self.evidence.given[self.namesake]] == np.arange(len(names))
-        table = pl.DataFrame({"name": names, "main": main}).with_row_index().sort(~pl.col("main"), "index")
-        taken, last, unique = {*self.images["label"].unique(), *self.retired}, dict[str, int](), names.to_list()
-        for name, index in table.filter(~pl.col("name").is_first_distinct()).select("name", "index").iter_rows():
-            while unique[index] in taken:
-                last[name] = last.get(name, 1) + 1
-                unique[index] = f"{name}~{last[name]}"
-        return pl.Series(unique, dtype=pl.String)
+    def source(self) -> np.ndarray:
+        """Of each image, as a number."""
+        return (
+            self.images["source"]
+            .cast(pl.Enum(self.images["source"].unique().sort()))
+            .to_physical()
+            .to_numpy()
+            .astype(int)
+        )
+
+    @cached_property
+    def own_label(self) -> np.ndarray:
+        """Each image's label within its source, dense from 0. `Evidence.given` may join those of several sources."""
+        return np.unique(pair_codes(self.evidence.given, self.source), return_inverse=True)[1]
 
     def describe(self, image: np.ndarray, other: np.ndarray) -> dict[str, pl.Series]:
         """The columns that name two images."""
@@ -92,13 +93,13 @@ class Outcome:
             "quality": self.images["norm"].to_numpy(),
         }
         read = self.images.select("source", "key", original_label="label").with_columns(
-            label=nullable(decisions.label),
-            identity=pick(self.identity, decisions.label),
+            label=nullable(lookup(self.numbering.number, decisions.label)),
+            identity=pick(self.numbering.name, decisions.label),
             action=pick(pl.Series([str(action) for action in ACTIONS]), decisions.action),
             reason=pick(pl.Series([str(reason) for reason in REASONS]), reason),
             **{name: pl.Series(np.where(hidden, np.nan, x), nan_to_null=True) for name, x in numbers.items()},
             subcenter=nullable(decisions.subcenter),
-            counterpart=pick(self.identity, counterpart),
+            counterpart=pick(self.numbering.name, counterpart),
             duplicate_source=pick(self.images["source"], original),
             duplicate_of=pick(self.images["key"], original),
         )
@@ -126,15 +127,16 @@ class Outcome:
 
     def identities(self, label_map: pl.DataFrame) -> pl.DataFrame:
         """N|K^C for each original label: its people, those with two images or more, and those also so elsewhere."""
-        given, decisions, labels = self.evidence.given, self.decisions, len(self.decisions.main)
-        old, new, count = cells(given, decisions.label)
+        own, decisions, first = self.own_label, self.decisions, np.unique(self.own_label, return_index=True)[1]
+        given, labels = self.evidence.given[first], len(first)
+        old, new, count = cells(own, decisions.label)
         cluster = count > 1
-        conflict = cluster & (np.bincount(new, cluster)[new] > 1)
-        strangers = cells(np.where((decisions.label < 0) & ~self.removed, given, -1), self.evidence.photo)[0]
-        found = self.images.select("source", original_label="label")[np.unique(given, return_index=True)[1]]
+        conflict = cluster & (np.bincount(cells(new[cluster], given[old[cluster]])[0], minlength=len(new))[new] > 1)
+        strangers = cells(np.where((decisions.label < 0) & ~self.removed, own, -1), self.evidence.photo)[0]
+        found = self.images.select("source", original_label="label")[first]
         found = found.with_columns(
-            identity=pick(self.identity, decisions.main),
-            subcenter=nullable(decisions.anchor),
+            identity=pick(self.numbering.name, decisions.main[given]),
+            subcenter=nullable(decisions.anchor[given]),
             N=np.bincount(old, minlength=labels) + np.bincount(strangers, minlength=labels),
             K=np.bincount(old[cluster], minlength=labels),
             C=np.bincount(old[conflict], minlength=labels),

@@ -65,7 +65,9 @@ def _images(outcome: Outcome) -> Questions:
     image = image[np.sort(np.unique(evidence.photo[image], return_index=True)[1])]
     rival = lookup(decisions.subcenter_label, placement["rival"][image])
     elsewhere = (placement["rival_probability"][image] >= doubt[image] / 2) & ~whole[image]
-    other = lookup(outcome.namesake, np.where(elsewhere & (rival != decisions.main[evidence.given[image]]), rival, -1))
+    other = lookup(
+        outcome.numbering.namesake, np.where(elsewhere & (rival != decisions.main[evidence.given[image]]), rival, -1)
+    )
     other = np.where(other == image, -1, other)
     kind = np.where(other >= 0, KINDS.index("wrong_label"), KINDS.index("outlier"))
     stake = np.bincount(evidence.photo, unanswered)[evidence.photo[image]]

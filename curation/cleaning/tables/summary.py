@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from curation.arrays.grouping import commonest, lookup, pair_codes
 from curation.cleaning.constants import TILTS
 from curation.cleaning.evidence import Fit
 from curation.cleaning.model.scores import logit, sigmoid
@@ -22,6 +23,7 @@ def summarise(
     actions = {str(action): int((label_map["action"] == str(action)).sum()) for action in ACTIONS}
     copies = np.flatnonzero(evidence.original != np.arange(read))
     across = int((evidence.given[copies] != evidence.given[evidence.original[copies]]).sum())
+    joined = _joined_across_sources(outcome)
     summary = {
         "method": evidence.method,
         "images": len(label_map),
@@ -30,10 +32,11 @@ def summarise(
         "kept": len(label_map) - actions[Action.DROP],
         "actions": actions,
         "reasons": dict(label_map["reason"].drop_nulls().value_counts().sort("reason").iter_rows()),
-        "labels": {"before": len(decisions.main), "after": len(outcome.identity)},
+        "labels": {"before": len(decisions.main), "after": len(outcome.numbering.name)},
         "duplicates": {"within_labels": len(copies) - across, "across_labels": across},
         **counts,
-        "noise": _noise_found(outcome),
+        "noise": _noise_found(outcome, joined),
+        "sources": _sources(outcome) | {"joined": int(joined.sum())},
         "noise_left": _noise_left(outcome) if fit and not fit.weak else None,
         "rates": fit and _rates(fit),
         "teacher": fit and _teacher(fit),
@@ -44,17 +47,41 @@ def summarise(
     return {"verdict": _headline(summary, decisions.needed) if labelled else _clustered(summary), **summary}
 
 
-def _noise_found(outcome: Outcome) -> dict[str, float]:
+def _joined_across_sources(outcome: Outcome) -> np.ndarray:
+    """The images that changed only because their person has a label in another source too. Their own was right."""
+    label, own, source = outcome.decisions.label, outcome.own_label, outcome.source
+    moved = outcome.decisions.did(Action.MERGE) | outcome.decisions.did(Action.RELABEL)
+    moved &= lookup(source[outcome.numbering.namesake], label) != source
+    if not source.any():
+        return moved
+    person_here = np.unique(pair_codes(label + 1, source), return_inverse=True)[1]
+    is_their_label = commonest(person_here, own, person_here.max() + 1)[person_here] == own
+    return moved & is_their_label & (commonest(own, label, own.max() + 1)[own] == label)
+
+
+def _sources(outcome: Outcome) -> dict[str, Any]:
+    """The names that several sources have: how many are one label and how many are not, and who shares them."""
+    first = np.unique(outcome.own_label, return_index=True)[1]
+    labels = outcome.images[first].with_columns(given=outcome.evidence.given[first])
+    shared = labels.filter(pl.col("given").is_duplicated())
+    return {
+        "sharing": shared["source"].unique().sort().to_list(),
+        "shared_names": shared["given"].n_unique(),
+        "names_apart": labels.unique("given").filter(pl.col("label").is_duplicated())["label"].n_unique(),
+    }
+
+
+def _noise_found(outcome: Outcome, joined: np.ndarray) -> dict[str, float]:
     """By what was done, whether the cleaner or an override decided it. Removing a person repairs no noise."""
     decisions, suspicion = outcome.decisions, outcome.evidence.placement["suspicion"]
     dropped = decisions.did(Action.DROP) & ~outcome.removed
     junk = (suspicion >= 0) & (suspicion != REASONS.index(Reason.LOOSE_SUBCENTER))
     kinds = {
-        "misfiled": decisions.did(Action.RELABEL),
+        "misfiled": decisions.did(Action.RELABEL) & ~joined,
         "outliers": dropped & ~junk,
         "junk": dropped & junk,
         "second_person": decisions.did(Action.SPLIT),
-        "second_label": decisions.did(Action.MERGE),
+        "second_label": decisions.did(Action.MERGE) & ~joined,
     }
     shares = {kind: float(images.mean()) for kind, images in kinds.items()}
     return shares | {"total": sum(shares.values())}
@@ -92,6 +119,16 @@ def _clustered(summary: dict[str, Any]) -> str:
     )
 
 
+def _of_sources(sharing: list[str], shared_names: int, names_apart: int, joined: int) -> list[str]:
+    who = " and ".join(sharing) if len(sharing) == 2 else f"{len(sharing):,} sources"
+    sentences = {
+        f"The names of {who} mean the same people (names in common: {shared_names:,}).": shared_names,
+        f"Names that mean different people in different sources were kept apart: {names_apart:,}.": names_apart,
+        f"Images that joined their person from another source, which is not noise: {joined:,}.": joined,
+    }
+    return [sentence for sentence, count in sentences.items() if count]
+
+
 def _headline(summary: dict[str, Any], sure: float) -> str:
     teacher, actions, labels, left = summary["teacher"], summary["actions"], summary["labels"], summary["noise_left"]
     sentences = []
@@ -106,6 +143,7 @@ def _headline(summary: dict[str, Any], sure: float) -> str:
         f"{actions['split']:,} split off as new people and {actions['drop'] - summary['unreadable']:,} were dropped.",
         f"{labels['before']:,} labels became {labels['after']:,}.",
     ]
+    sentences += _of_sources(**summary["sources"])
     forgotten = summary["reasons"].get("forgotten", 0)
     if unreadable := summary["unreadable"] - forgotten:
         sentences.append(f"{unreadable:,} more could not be read.")
