@@ -1,5 +1,6 @@
 """Whether a network may run in int8, going by a sample of the images that it is to embed."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,12 +23,13 @@ def calibrate(embed: Embedder, crops: Sequence[bytes]) -> Ranges | None:
     shown, held = crops[: len(crops) // 2], crops[len(crops) // 2 :]
     if not isinstance(embed.backend, OpenVino) or len(shown) < 2:
         return None
-    if not (ranges := embed.backend.observe(np.stack(list(map(embed.pixels, shown))), embed.preprocessing)):
-        return None
-    exact = _units(embed.without_mirror()(held))
     try:
-        quick = _units(Embedder(embed.model, embed.settings, "cpu", ranges).without_mirror()(held))
-    except NotFinite:
+        if not (ranges := embed.backend.observe(np.stack(list(map(embed.pixels, shown))), embed.preprocessing)):
+            return None
+        rounded = copy.copy(embed)
+        rounded.backend = OpenVino(embed.model, embed.settings, ranges)
+        exact, quick = (_units(each.without_mirror()(held)) for each in (embed, rounded))
+    except (NotFinite, RuntimeError):  # the second is OpenVINO's, for a graph that it cannot quantise
         return None
     moved, variance = np.square(quick - exact).sum(1), exact.var(0).sum()
     return ranges if moved.mean() < MEAN_LOSS * variance and moved.max() < WORST_LOSS * variance else None

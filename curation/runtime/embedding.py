@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from curation.models.face import FaceModel
 
 RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
-INT8_MIN_IMAGES, INT8_SAMPLE = 2000, 64  # trying it costs as much as it saves on some hundreds
+INT8_MIN_IMAGES, INT8_SAMPLE = 2000, 64  # on fewer images, trying it costs more than it saves
 
 
 class _Worker:
