@@ -1,5 +1,6 @@
 """What a reviewer can do with photos and groups, and the verdicts that say it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -91,66 +92,100 @@ class Phrasing:
         return tag(text)
 
     def _give_back(self, rows: np.ndarray, label: int) -> list[Override]:
-        if self.catalog.main[label] >= 0:
+        """Photos that were merged into another label leave it, with their groups if they are all of this label's."""
+        catalog, main = self.catalog, self.catalog.main[label]
+        if main < 0:
+            return self._send(rows, self._new_tag(rows, catalog.label_name(label)))
+        members = catalog.members(main)
+        if not len(merged := rows[catalog.merged[rows] & (catalog.person[rows] == main)]):
             return self._send(rows, ("label", label))
-        return self._send(rows, self._new_tag(rows, self.catalog.label_name(label)))  # it has no person at present
+        if np.isin(members[catalog.given[members] == label], rows).all():
+            group = catalog.brought_by(label, members)
+            if apart := self._part_groups(np.setdiff1d(members, group), group):
+                return apart + self._send(np.setdiff1d(rows, self._grouped(merged)), self._groups(group)[0])
+        return self._send(rows, self._new_tag(rows, catalog.label_name(label)))
 
     def _place(self, rows: np.ndarray, person: int) -> list[Override]:
         """By a label if one stands for the person, as that outlasts any photo."""
         catalog, members = self.catalog, self.catalog.members(person)
         if len(labels := np.flatnonzero(catalog.main == person)):
-            own = np.isin(catalog.given[rows], labels)
-            largest = int(labels[np.bincount(catalog.given[members], minlength=len(catalog.main))[labels].argmax()])
-            return self.verdicts(GiveBack(rows[own])) + self._send(rows[~own], ("label", largest))
-        if groups := self._groups(members):
-            return self._send(rows, groups[0])
-        tags = (self.fates[row].subjects[-1] for row in members.tolist() if self._fate(row) == "separate")
-        if target := next(tags, None):
+            largest = labels[np.bincount(catalog.given[members], minlength=len(catalog.main))[labels].argmax()]
+            targets = np.where(np.isin(catalog.given[rows], labels), catalog.given[rows], largest)
+            return [
+                v for label in np.unique(targets).tolist() for v in self._send(rows[targets == label], ("label", label))
+            ]
+        if target := next(iter(self._groups(members)), None) or self._tag_of(members):
             return self._send(rows, target)
         return self.verdicts(Separate(np.union1d(rows, self._loose(members))))
+
+    def _target(self, row: int) -> Subject | None:
+        """Where a verdict sends the photo."""
+        return self.fates[row].ends(self.catalog.given)[1] if self._fate(row) not in (None, "drop") else None
 
     def _fate(self, row: int) -> str | None:
         return self.fates[row].verdict if row in self.fates else None
 
+    def _tag_of(self, members: np.ndarray) -> Subject | None:
+        tags = Counter(self._target(row) for row in members.tolist() if self._fate(row) == "separate")
+        return tags.most_common(1)[0][0] if tags else None
+
+    def _grouped(self, rows: np.ndarray) -> np.ndarray:
+        return rows[(self.catalog.subcenter[rows] >= 0) & (self.catalog.subcenter[rows] == self.catalog.group[rows])]
+
     def _groups(self, rows: np.ndarray) -> list[Subject]:
         """The sub-centers of these photos, largest first, each by a typical photo."""
         catalog = self.catalog
-        rows = catalog.typical_first(
-            rows[(catalog.subcenter[rows] >= 0) & (catalog.subcenter[rows] == catalog.group[rows])]
-        )
+        rows = catalog.typical_first(self._grouped(rows))
         _, first, sizes = np.unique(catalog.subcenter[rows], return_index=True, return_counts=True)
         return [("group", row) for row in rows[first[np.argsort(-sizes, kind="stable")]].tolist()]
 
-    def _loose(self, rows: np.ndarray) -> np.ndarray:
-        """The photos that follow no group: they must be named one by one."""
-        catalog = self.catalog
+    def _loose(self, side: np.ndarray) -> np.ndarray:
+        """The photos of one person that follow no group, and must be named one by one.
 
-        def is_loose(row: int) -> bool:
-            if row not in self.fates:
-                return catalog.subcenter[row] < 0 or catalog.subcenter[row] != catalog.group[row]
-            kind, number = self.fates[row].ends(catalog.given)[-1] if self._fate(row) != "drop" else ("", 0)
+        Those that an answer has sent elsewhere since are left out, unless it sent all: then the later answer wins.
+        """
+        catalog, grouped = self.catalog, self._grouped(side)
+        own = [row for row in np.setdiff1d(side, grouped).tolist() if self._fate(row) != "drop"]
+        tag = None if len(grouped) else self._tag_of(side)
+
+        def stays(row: int) -> bool:
+            kind, number = target = self._target(row) or ("", 0)
             vacant = kind == "label" and catalog.anchor[number] < 0 and catalog.main[number] == catalog.person[row]
-            return bool(vacant or (kind == "tag" and catalog.subcenter[row] < 0))
+            return not kind or vacant or target == tag
 
-        return np.array([row for row in rows.tolist() if is_loose(row)], int)
+        return np.array([row for row in own if stays(row)] or ([] if len(grouped) else own), int)
 
     def _join(self, first: np.ndarray, second: np.ndarray) -> list[Override]:
-        if groups := self._groups(rows := np.r_[first, second]):
-            joined = [Override("same_group", (groups[0], other)) for other in groups[1:]]
-            return joined + self._send(self._loose(rows), groups[0])
-        people = [person for person in self.catalog.person[rows].tolist() if person >= 0]
-        return self._place(self._loose(rows), people[0]) if people else self.verdicts(Separate(rows))
+        loose = np.r_[self._loose(first), self._loose(second)]
+        if groups := self._groups(np.r_[first, second]):
+            return [Override("same_group", (groups[0], other)) for other in groups[1:]] + self._send(loose, groups[0])
+        people = [person for person in self.catalog.person[[first[0], second[0]]].tolist() if person >= 0]
+        return self._place(loose, people[0]) if people else self.verdicts(Separate(loose))
 
     def _part(self, first: np.ndarray, second: np.ndarray) -> list[Override]:
         catalog = self.catalog
+        if catalog.person[first[0]] == catalog.person[second[0]] >= 0:
+            return self._part_groups(first, second) or self.verdicts(Separate(second))
+        if (ours := self._groups(first)) and (theirs := self._groups(second)):
+            return [Override("different_group", (ours[0], theirs[0]))]
+        back = []
+        for side, other in ((first, second), (second, first)):
+            targets = [] if self._groups(side) else [(row, self._target(row)) for row in side.tolist()]
+            if sent := [
+                row for row, target in targets if target and catalog.person_of(target) == catalog.person[other[0]] >= 0
+            ]:
+                back += self.verdicts(Separate(np.array(sent)))
+        ends = (("key", int(catalog.typical_first(side)[0])) for side in (first, second))
+        return [*back, Override("different_image", tuple(ends))]
+
+    def _part_groups(self, first: np.ndarray, second: np.ndarray) -> list[Override]:
+        """Each group from each, which vouches for no join within a side. Nothing if the sides share a group."""
         ours, theirs = self._groups(first), self._groups(second)
-        if catalog.person[first[0]] < 0 or catalog.person[first[0]] != catalog.person[second[0]]:  # as they are
-            if ours and theirs:
-                return [Override("different_group", (ours[0], theirs[0]))]
-            ends = (("key", int(catalog.typical_first(side)[0])) for side in (first, second))
-            return [Override("different_image", tuple(ends))]
-        if ours and theirs and not np.intersect1d(catalog.subcenter[first], catalog.group[[n for _, n in theirs]]).size:
-            # Each from each, which does not vouch for the joins within either side.
-            apart = [Override("different_group", pair) for pair in product(ours, theirs)]
-            return apart + self._send(self._loose(first), ours[0]) + self._send(self._loose(second), theirs[0])
-        return self.verdicts(Separate(min(first, second, key=len)))
+        if (
+            not ours
+            or not theirs
+            or np.isin(self.catalog.subcenter[first], self.catalog.group[[n for _, n in theirs]]).any()
+        ):
+            return []
+        apart = [Override("different_group", pair) for pair in product(ours, theirs)]
+        return apart + self._send(self._loose(first), ours[0]) + self._send(self._loose(second), theirs[0])

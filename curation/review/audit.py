@@ -54,7 +54,7 @@ class Audit:
         ]
 
     def _answers(self) -> dict[str, bool | None]:
-        return schema.read_json(self.file)["right"] if self.file.exists() else {}
+        return schema.read_json(self.file).get("right", {}) if self.file.exists() else {}
 
     def next(self) -> int | None:
         answers = self._answers()

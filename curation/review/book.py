@@ -76,9 +76,7 @@ class Book:
         """What the reviewer has said of a photo."""
         if fate.verdict in ("drop", "separate"):
             return "You: drop" if fate.verdict == "drop" else "You: a new person"
-        kind, number = fate.ends(self.catalog.given)[1]
-        person = self.catalog.main[number] if kind == "label" else self.catalog.person[number]
-        return f"You: {self.catalog.name(person) or 'keep'}"
+        return f"You: {self.catalog.name(self.catalog.person_of(fate.ends(self.catalog.given)[1])) or 'keep'}"
 
     def _vertex(self, placed: set[int], subject: Subject) -> Hashable:
         """What a subject stands for in the present result, where that is a sub-center."""
@@ -130,7 +128,9 @@ class Book:
                 and (earlier := [o for o in found if (o.verdict, o.subjects) not in said and not o.removes])
             }:
                 kept = {entry: override for entry, override in kept.items() if override not in losers}
-        refuse_contradictions([*kept.values(), *added], given)
+        for found in contradictions([*kept.values(), *added], given):
+            line = max(override.line for override in found)
+            raise CurationError(f"Line {line} of {self.file} removes this person: take it out first, or Apply.")
         return Plan(added, [entry for entry in self.standing if entry not in kept], [e for e in widened if e in kept])
 
     def _spoke_for_groups(self, override: Override, placed: set[int]) -> bool:
@@ -152,7 +152,8 @@ class Book:
 
     def undo(self, change: Change) -> None:
         """By the text of the lines, since the file may have been edited and read anew in between."""
-        assert self.sheet
+        if not self.sheet:
+            return
         entries, standing = list(self.sheet.entries), dict(self.standing)
         for added in change.added:
             if entry := next(

@@ -124,10 +124,14 @@ def audited(catalog: Catalog, row: int) -> Card:
 
 
 def parts(catalog: Catalog, members: np.ndarray) -> list[np.ndarray]:
-    """The groups that a person was joined from, largest first; none if there is one."""
+    """What a person was joined from: the labels that were merged in, and then the sub-centers, largest first."""
+    found = [catalog.brought_by(label, members) for label in np.unique(catalog.given[members[catalog.merged[members]]])]
     subcenters, sizes = np.unique(catalog.subcenter[members], return_counts=True)
-    found = [members[catalog.subcenter[members] == n] for n in subcenters[np.argsort(-sizes, kind="stable")] if n >= 0]
-    return found[:GROUP_FACES] if len(found) > 1 else []
+    if (subcenters >= 0).sum() > 1:
+        found += [
+            members[catalog.subcenter[members] == n] for n in subcenters[np.argsort(-sizes, kind="stable")] if n >= 0
+        ]
+    return list({rows.tobytes(): rows for rows in found if len(rows) < len(members)}.values())[:GROUP_FACES]
 
 
 def verdict(catalog: Catalog, override: Override, text: str) -> Card:

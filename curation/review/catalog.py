@@ -19,6 +19,8 @@ from curation.schema import Action, Reason
 LABEL = ["source", "original_label"]
 LOOKALIKES = 6
 MIN_RIVAL = 0.01  # a less likely person is not offered for a photo
+# Letters that Unicode does not take apart.
+PLAIN = {"_": " ", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"}
 BLOCK_BYTES = 1 << 23
 PEOPLE_ORDERS = ("doubt", "images", "changes")
 
@@ -51,7 +53,7 @@ class Photo:
 
 def folded(text: pl.Expr) -> pl.Expr:
     """As a search sees it: without accents, letter case or underscores."""
-    return text.str.normalize("NFKD").str.replace_all(r"\p{M}", "").str.to_lowercase().str.replace_all("_", " ")
+    return text.str.normalize("NFKD").str.replace_all(r"\p{M}", "").str.to_lowercase().str.replace_many(PLAIN)
 
 
 def _holds(column: str, text: str) -> pl.Expr:
@@ -85,6 +87,7 @@ class Catalog:
             numbers[name].to_numpy() for name in ("label", "subcenter", "similarity", "shown", "is_copy")
         )
         self.changed = (numbers["action"] != Action.KEEP).to_numpy() & self.shown
+        self.merged = (numbers["action"] == Action.MERGE).to_numpy()
         self.doubt = 1 - numbers["confidence"].fill_null(1).to_numpy()
 
         labels = self.results.identities.collect().with_row_index("given")
@@ -199,6 +202,17 @@ class Catalog:
     def called(self, name: str) -> list[int]:
         """The people of that name, as a search sees it."""
         return self.people.filter(folded(pl.col("identity")) == folded(pl.lit(name.strip())))["person"].to_list()
+
+    def person_of(self, target: tuple[str, int]) -> int:
+        """The person whom a verdict's label or group stands for now."""
+        kind, number = target
+        return int(self.main[number] if kind == "label" else self._owner[self.group[number]] if kind == "group" else -1)
+
+    def brought_by(self, given: int, members: np.ndarray) -> np.ndarray:
+        """Of a person's photos, those that had this label, or the sub-centers that are mostly those if any are."""
+        subcenter, own = np.unique(self.subcenter[members], return_inverse=True)[1], self.given[members] == given
+        mostly = (2 * np.bincount(subcenter, own) > np.bincount(subcenter))[subcenter] & (self.subcenter[members] >= 0)
+        return members[mostly if mostly.any() else own]
 
     def side(self, row: int) -> np.ndarray:
         """The photo's person, or the photo alone if it has none."""

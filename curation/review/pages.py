@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import polars as pl
@@ -48,7 +49,7 @@ def _render(template: str, review: Session, place: str, **values: Any) -> str:
 
 def _back(page: str | None = None) -> Any:
     """To a page of the app, wherever a form says."""
-    return redirect(url_for(".home") + (request.form.get("here", "") if page is None else page), 303)
+    return redirect(url_for(".home") + quote(request.form.get("here", "") if page is None else page, safe="?&=%+"), 303)
 
 
 def _paged(count: int, size: int) -> tuple[slice, dict[str, Any]]:
@@ -112,6 +113,8 @@ def people(review: Session) -> str:
 
 
 def _person(catalog: Catalog, name: str) -> int:
+    if not name.strip():
+        raise CurationError("Type the name of the other person first.")
     if name in catalog.number:
         return catalog.number[name]
     if len(found := catalog.called(name)) != 1:

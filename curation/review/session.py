@@ -40,7 +40,7 @@ class Session:
         self.lock, self.version = RLock(), ""
         self.inputs: object = None  # of the label map
         self.steps: list[Step] = []
-        self.answers = 0
+        self.answers = self.shown = 0
         self.moved: pl.DataFrame | None = None  # by the last Apply: `row`, `before` and `after`
         self._load()
 
@@ -49,10 +49,14 @@ class Session:
             version, record = records.digest(run.summary) or "", records.read(run.summary)
             if (inputs := record and record.inputs) != self.inputs:  # other photos have these rows now
                 self.steps, self.moved, self.inputs = [], None, inputs
+            shown = self.shown
             for part in ("catalog", "book", "audit"):  # so that two results are never in memory together
                 vars(self).pop(part, None)
             self.catalog = Catalog(run)
             self.catalog.prepare()
+            self.shown = int(self.catalog.shown.sum())
+            if self.shown < shown:  # they may name someone who has been removed since
+                self.steps, self.moved = [], None
         self.book, self.version = Book(self.catalog, self.file, self.embeddings), version
         self.audit = Audit(self.catalog, self.file.with_name(f"{self.file.name}.audit"))
 
@@ -95,7 +99,7 @@ class Session:
         return rows[0]
 
     def _ranks(self, start: int, count: int) -> list[Row]:
-        table = self.catalog.results.review.slice(start - 1, count).collect()
+        table = self.catalog.results.review.slice(min(start, 1 << 31) - 1, count).collect()
         if "row" not in table.columns:  # as release 0.1.0 wrote it
             rows = self.catalog.names.select(pl.col("source").cast(pl.String), "key").with_row_index("row")
             table = table.join(rows, ["source", "key"], "left", maintain_order="left").with_columns(images=1)

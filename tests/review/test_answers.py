@@ -184,3 +184,27 @@ def test_the_audit_counts_only_its_own_answers_on_photos_that_have_not_moved(ses
 def test_the_audits_interval_is_wilsons():
     assert Estimate(0, 10, 0).interval == pytest.approx((0, 0.2775), abs=1e-4)
     assert Estimate(5, 10, 0).interval == pytest.approx((0.2366, 0.7634), abs=1e-4)
+
+
+@pytest.mark.parametrize("second", ["part", "merge", "keep"])
+def test_a_second_answer_on_a_person_made_by_hand_holds_before_the_first_is_applied(session, second):
+    give(session, Separate(five := rows_of(session, "33/")[:5]))
+    session.apply()
+    catalog = session.catalog
+    first, other = (catalog.side(rows_of(session, key)[5]) for key in ("34/", "35/"))
+    if second == "keep":
+        give(session, Separate(five[:1]))
+        give(session, Place(five[1:2], catalog.person[five[0]]))
+    else:
+        give(session, Relate(five, first, True))
+        assert len(give(session, Relate(five, first, False) if second == "part" else Relate(five, other, True))) == 5
+    session.apply()
+    expected = {"part": five, "merge": np.r_[five, other], "keep": five[1:]}[second]
+    assert session.catalog.side(five[1]).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_photos_of_a_merged_label_go_back_to_it(session, fates, count):
+    give(session, GiveBack(np.arange(count)))
+    session.apply()
+    assert [fates(session)[f"0/{n}"] for n in range(14)] == ["alias"] * count + ["p0"] * (14 - count)

@@ -35,7 +35,7 @@ def test_only_this_machines_pages_with_the_token_get_in(session):
 
 
 def test_every_person_label_and_key_is_found_however_accents_are_stored(planted, clean_planted):
-    stored = unicodedata.normalize("NFD", "Renée_Ångström")
+    stored = unicodedata.normalize("NFD", "Renée_Ångstrøm")
     frame = planted.with_columns(
         pl.col("label").replace("p20", stored), pl.col("key").replace("7/100", f"{stored}.jpg")
     )
@@ -43,7 +43,7 @@ def test_every_person_label_and_key_is_found_however_accents_are_stored(planted,
     for name in session.catalog.identity:
         assert f"{name}" in search(app, name).split("<main>")[1].split("</h1>")[1]
         assert app.get("/secret/person", query_string={"name": name}).status_code == 200
-    for typed in ("renee angstrom", "RENÉE", "Ångström"):
+    for typed in ("renee angstrom", "RENÉE", "Ångstrøm"):
         assert f"{stored}: " in search(app, typed) and f"{stored}.jpg" in search(app, typed)
     assert "name=alias" in search(app, "alias")
     assert "No person, label or key" in search(app, "nobody")
@@ -57,6 +57,15 @@ def test_removed_people_appear_nowhere(clean_planted):
         assert not re.search(r'alias|[">]0/\d', app.get(f"/secret/{path}").text), path
     assert app.get("/secret/label?source=input.parquet&name=alias").status_code == 409
     assert app.post("/secret/photos", data={"version": session.version, "action": "back", "row": 0}).status_code == 409
+
+
+def test_the_last_answer_does_not_name_someone_who_has_been_removed_since(session):
+    (app := client(session)).post(
+        "/secret/photos", data={"version": session.version, "action": "keep", "row": 400, "person": "p28"}
+    )
+    assert "p28" in app.get("/secret/").text
+    session.file.write_text("verdict,a\nremove,p28\n")
+    assert "p28" not in app.post("/secret/apply", data={"version": session.version}, follow_redirects=True).text
 
 
 def test_a_faulty_edit_by_hand_is_shown_and_not_written_over(session):
