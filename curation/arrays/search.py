@@ -135,8 +135,6 @@ def _projection(sample: torch.Tensor) -> torch.Tensor:
     values, axes = torch.linalg.eigh(sample.T @ sample)
     kept = int((values.flip(0).cumsum(0) < KEPT_ENERGY * values.sum()).sum()) + 1
     width = -(-kept // WIDTH_STEP) * WIDTH_STEP
-    if width <= 2 * WIDTH_STEP:  # a code for every two directions
-        width = min(width, len(axes) + len(axes) % 2)
     turn = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0))).Q
     return axes[:, -width:] @ turn[: len(axes)].to(axes.device)
 
