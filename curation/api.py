@@ -249,7 +249,7 @@ def review(run: Name, *, overrides: Name | None = None, port: int = 0, browser: 
 
 
 def leakage(run: Name, benchmark: Name, *, images: Name | None = None, remove: Name | None = None) -> "pl.DataFrame":
-    """The people of a run who are also in a benchmark. `remove` names an overrides file to take them out with."""
+    """The people of a run who may be in a benchmark. `remove` names an overrides file that takes the sure ones out."""
     from curation.commands import leakage
 
     with Run.open(Path(run)).whole() as opened:

@@ -178,14 +178,15 @@ def leakage(
     run: RunFolder,
     benchmark: Annotated[str, Argument(help="A .bin pack, a pairs file, or any input with a label for each person.")],
     images: PairImages = None,
-    remove: Annotated[Path | None, Option(help="An overrides file, to which their removal is added.")] = None,
+    remove: Annotated[Path | None, Option(help="An overrides file, to which the sure ones' removal is added.")] = None,
 ) -> None:
     """List the training people who also appear in a benchmark."""
     from curation.commands.leakage import describe
 
-    echo(describe(curation.leakage(run, benchmark, images=images, remove=remove)))
-    if remove:
-        echo(f"Their removal is in {remove}. Clean again to apply it.")
+    found = curation.leakage(run, benchmark, images=images, remove=remove)
+    echo(describe(curation.Results(run).run, found))
+    if remove and "sure" in found["status"]:
+        echo(f"The removal of the sure ones is in {remove}. Clean again to apply it.")
 
 
 @app.command()

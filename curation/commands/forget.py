@@ -18,7 +18,7 @@ from curation.review.wording import plural
 from curation.runs import draft, previous, records, store, ties
 from curation.runs.deciding import Case
 from curation.runs.names import UNREAD, Names
-from curation.runs.run import EMBEDDINGS, Run
+from curation.runs.run import EMBEDDINGS, LEAKAGE, Run
 from curation.stages import extract, ingest, sequence, table
 
 
@@ -50,7 +50,7 @@ def forget(run: Run, people: Sequence[str], source: str = "", show: Callable[[st
         Forgotten(Forgotten.load(run.forgotten).hashes | hashes).save(run.forgotten)
         store.prepare(run)
         previous.set_aside(run, without=images)
-        draft.discard(run, ["ingest", "extract", "evolve", EMBEDDINGS, *table.outputs(["merge", "report"])])
+        draft.discard(run, ["ingest", "extract", "evolve", EMBEDDINGS, LEAKAGE, *table.outputs(["merge", "report"])])
         erasure = Erasure(images, _still_held(run, lines))
         try:
             sequence.clean(run)

@@ -46,7 +46,12 @@ class Relate:
     same: bool
 
 
-Answer = Drop | Place | Separate | GiveBack | Relate
+@dataclass(frozen=True)
+class Remove:
+    people: np.ndarray
+
+
+Answer = Drop | Place | Separate | GiveBack | Relate | Remove
 
 
 class Phrasing:
@@ -71,6 +76,17 @@ class Phrasing:
                 ]
             case Relate(first, second, same):
                 return self._join(first, second) if same else self._part(first, second)
+            case Remove(people):
+                return self._remove(people)
+
+    def _remove(self, people: np.ndarray) -> list[Override]:
+        """`remove` takes a whole label, so someone who is the main person of none is named by a typical photo."""
+        catalog = self.catalog
+        labels = np.flatnonzero(np.isin(catalog.main, people)).tolist()
+        others = catalog.members_of(np.setdiff1d(people, catalog.main).tolist())
+        photos = [int(catalog.typical_first(rows)[0]) for rows in others]
+        whole = [Override("remove", (("label", label),)) for label in labels]
+        return whole + [Override("remove_person", (("key", row),)) for row in photos]
 
     def _send(self, rows: np.ndarray, target: Subject) -> list[Override]:
         verdict = {"label": "relabel", "group": "move", "tag": "separate"}[target[0]]

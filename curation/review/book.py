@@ -193,6 +193,9 @@ class Book:
             if override := meant.get(mention.line.number):
                 kind, number = override.subjects["ab".index(mention.side)]
                 found += [(mention, number)] * (kind in ties.OF_IMAGES)
+                if kind != "tag" and not mention.source.strip():
+                    named = self.catalog.labels if kind == "label" else self.catalog.names
+                    tied[mention.id] = ties.Tie(source=named["source"][number])
             else:
                 tied |= ties.standing(before, [mention])
         tied |= self.rows.tie(found)

@@ -1,5 +1,6 @@
 """The app's pages. Each has an address of its own, and each answer is a form, so a reload keeps the place."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -10,11 +11,11 @@ import polars as pl
 from flask import Blueprint, Response, abort, current_app, redirect, render_template, request, url_for
 
 from curation.errors import CurationError
-from curation.review import cards, overview, pictures, templates
-from curation.review.answers import Answer, Drop, GiveBack, Place, Relate, Separate
+from curation.review import cards, leaks, overview, pictures, templates
+from curation.review.answers import Answer, Drop, GiveBack, Place, Relate, Remove, Separate
 from curation.review.catalog import PEOPLE_ORDERS, Catalog
 from curation.review.session import Session
-from curation.review.wording import plural
+from curation.review.wording import percent, plural
 
 PHOTOS_PER_PAGE, PEOPLE_PER_PAGE, MOVES_SHOWN = 120, 30, 30
 FILES = {"style.css": "text/css", "app.js": "text/javascript"}
@@ -241,6 +242,32 @@ def answer_audit(review: Session) -> Any:
             review.audit.undo()
         elif row is not None:
             review.audit.answer(row, {"right": True, "wrong": False}.get(request.form["choice"]))
+    return _back()
+
+
+@pages.get("/leakage")
+@_page
+def leakage(review: Session) -> str:
+    catalog, found = review.catalog, leaks.standing(review.catalog)
+    removals = (override.subjects[0] for override in review.book.standing.values() if override.removes)
+    removed = {(catalog.main if kind == "label" else catalog.person)[number] for kind, number in removals}
+    counts = Counter(leak.row["status"] for leak in found if leak.person not in removed)
+    part, paging = _paged(len(found), PEOPLE_PER_PAGE)
+    found = sorted(found, key=lambda leak: leak.person in removed)[part]
+    sides = (cards.side(catalog, rows) for rows in catalog.members_of([leak.person for leak in found]))
+    shown = [(leak, side, leak.person in removed) for leak, side in zip(found, sides, strict=True)]
+    return _render("leakage.html", review, "leakage", shown=shown, counts=counts, paging=paging, percent=percent)
+
+
+@pages.post("/leakage")
+@_page
+def answer_leak(review: Session) -> Any:
+    catalog, choice = review.catalog, request.form["choice"]
+    if (leak := next((leak for leak in leaks.standing(catalog) if leak.id == request.form["leak"]), None)) is None:
+        raise CurationError("`curation leakage` has run since that page was shown, so nothing was saved.")
+    if choice == "remove":
+        return _save(review, Remove(np.array([leak.person])), f"{catalog.name(leak.person)}: removed")
+    leaks.set_status(catalog.run, leak, choice if choice in (leaks.DOUBTFUL, leaks.DISMISSED) else abort(400))
     return _back()
 
 

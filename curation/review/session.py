@@ -17,7 +17,7 @@ from curation.review.book import Book, Change, Plan
 from curation.review.catalog import Catalog
 from curation.review.wording import Row
 from curation.runs import draft, records, verdicts
-from curation.runs.run import SUMMARY, Run
+from curation.runs.run import LEAKAGE, SUMMARY, Run
 
 BATCH = 200  # questions read at a time
 
@@ -76,6 +76,10 @@ class Session:
         if applied := record and record.files.get("merge.overrides"):
             return applied == records.digest(self.file)
         return len(self.book.standing) == self.catalog.results.summary["overrides"]
+
+    @property
+    def has_leakage(self) -> bool:
+        return (self.out / LEAKAGE).exists()
 
     def questions(self, start: int = 1) -> Iterator[Row]:
         """From this rank on, those that no verdict in the file answers."""

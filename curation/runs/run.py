@@ -20,6 +20,7 @@ SETTINGS_FILE, MANIFEST_FILE, DRAFT = "curation.json", "manifest.json", ".curati
 ORIGINS_FILE = "labels.json"  # in the folder of ingest: where the labels of each source came from
 LABEL_MAP, EVENTS, IDENTITIES, REVIEW = (f"{name}.parquet" for name in ("label_map", "events", "identities", "review"))
 OVERRIDES = "overrides.csv"  # where `review` writes, for a run that names no file
+LEAKAGE = "leakage.parquet"  # what `curation leakage` last found
 SUMMARY, REPORT, IN_MEMORY, EMBEDDINGS = "summary.json", "report.html", "in_memory", "embeddings.parquet"
 
 

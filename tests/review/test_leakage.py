@@ -12,15 +12,36 @@ from curation.errors import CurationError
 SHARED, UNSHARED = ["Colin_Powell", "Tony_Blair"], ["Serena_Williams", "Junichiro_Koizumi"]
 
 
+def statuses(found):
+    return dict(found.select("identity", "status").iter_rows())
+
+
 def test_rof_against_lfw(shared, tmp_path):
     rof, lfw = (pl.read_parquet(shared / "faces" / f"{name}.parquet") for name in ("rof", "lfw"))
     results = api.clean(shared / "faces" / "rof.parquet", tmp_path)
-    found = leakage.find(results.run, str(shared / "faces" / "lfw.parquet"))
+    found = statuses(leakage.find(results.run, str(shared / "faces" / "lfw.parquet")))
     names = set(rof["identity"].str.to_lowercase()) & set(lfw["identity"].str.to_lowercase())
-    right = found.filter(pl.col("identity").str.to_lowercase() == pl.col("benchmark_person").str.to_lowercase())
+    spelt_otherwise = {"colin_farell", "recep_tayip_erdogan", "joe_biden", "chuck_schumer"}
+    sure = {identity for identity in found if found[identity] == "sure"}
     assert len(names) == 56
-    assert len(right) >= 50
-    assert len(found) - len(right) <= 15  # five of them are one person under two spellings
+    assert found.keys() >= names | spelt_otherwise
+    assert len(sure & names) >= 55
+    assert len(sure - names - spelt_otherwise) <= 2
+    assert len(found) <= 100
+
+
+@pytest.mark.parametrize("method", ["esl", "subcenter"])
+def test_names_count_unless_they_are_numbers_that_happen_to_agree(planted, clean_planted, tmp_path, method):
+    who = pl.col("key").str.split("/").list.first().cast(int)
+    run = clean_planted(frame=planted.filter(who < 30), **{"evolve.method": method, "evolve.head_epochs": 2}).run
+    others = planted.filter(who >= 30).unique(pl.col("key").str.extract(r"^\d+", 0), maintain_order=True)
+    others = others.with_columns(label=pl.Series(["li ZOE", "李, zoe", *(f"p{n}" for n in range(len(others) - 2))]))
+    pl.concat([others, planted.filter(who == 27)[:2].with_columns(label=pl.lit("x"))]).write_parquet(
+        tmp_path / "b.parquet"
+    )
+    found = leakage.find(run, str(tmp_path / "b.parquet"))
+    assert found.filter(status="sure").select("identity", "benchmark_person").rows() == [("p27", "x")]
+    assert found.filter("same_name").select("benchmark_person", "status").rows() == [("李, zoe", "doubtful")]
 
 
 def test_removal_takes_out_those_people_alone_and_keeps_earlier_overrides(planted, clean_planted, tmp_path):
@@ -31,7 +52,7 @@ def test_removal_takes_out_those_people_alone_and_keeps_earlier_overrides(plante
     benchmark.write_parquet(tmp_path / "benchmark.parquet")
     found = leakage.find(results.run, str(tmp_path / "benchmark.parquet"))
     assert sorted(found["benchmark_person"]) == sorted(people)
-    assert "p0 (14 images) matches 0" in leakage.describe(found)
+    assert "p0 (14 images) matches 0" in leakage.describe(results.run, found)
 
     leakage.remove(results.run, found, file := tmp_path / "overrides.csv")
     once = file.read_text()

@@ -10,7 +10,7 @@ import curation
 from curation import CurationError
 from curation.commands import project
 from curation.commands.review import open_session
-from curation.review.answers import Relate
+from curation.review.answers import Drop, Relate
 from curation.training.trained import TrainedHead
 
 PEOPLE = np.random.default_rng(0).normal(size=(80, 96))
@@ -97,6 +97,16 @@ def test_verdicts_keep_their_meaning_when_a_source_repeats_names_and_keys(scrape
     assert (whose(results, "june", "p2/0") is None) == (june["p2"] == 2)
     assert whose(results, "may", "p3/0") == whose(results, "may", "p4/0")
     assert (whose(results, "june", "p3/0") == whose(results, "june", "p4/0")) == (june["p2"] == 2)
+
+
+def test_an_answer_in_the_app_keeps_the_sources_of_earlier_verdicts(scrape, tmp_path):
+    may, file = scrape("may", named(*range(20))), say(tmp_path, "drop,p1/0")
+    curation.clean(may, out := tmp_path / "run", overrides=file)
+    curation.clean([scrape("june", named(*range(20))), may], out, overrides=file)
+    with (session := open_session(out)).current():
+        session.answer(Drop(np.array([30])), "")
+        session.apply()
+    assert whose(curation.Results(out), "may", "p1/0") is None is whose(curation.Results(out), "june", "p3/6")
 
 
 def test_a_new_verdict_on_a_repeated_key_needs_its_source(scrape, tmp_path):

@@ -112,7 +112,7 @@ def _signals(
         again = again[dots(embeddings, row[again], embeddings, row[first[again]], device) > SHOT_COSINE]
         place[again] = place[first[again]]
     picture = junk.join_versions(embeddings, row, np.unique(place, return_inverse=True)[1], device)
-    quality = _quality(np.log(images.norm[row]), _first_of(picture) == np.arange(len(row)))
+    quality = quality_of(np.log(images.norm[row]), _first_of(picture) == np.arange(len(row)))
     detection = np.full(len(row), np.nan, np.float32) if images.detection is None else images.detection[row]
     return junk.Signals(label, picture, quality, detection)
 
@@ -123,7 +123,7 @@ def _first_of(values: np.ndarray) -> np.ndarray:
     return first[inverse]
 
 
-def _quality(log_norm: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+def quality_of(log_norm: np.ndarray, distinct: np.ndarray) -> np.ndarray:
     """It is 0 for embeddings that were scaled to one length, as those of one source among several may have been."""
     telling = np.abs(log_norm) > MIN_NORM_SPREAD / 2
     if not (telling & distinct).any() or np.ptp(log_norm[telling]) < MIN_NORM_SPREAD:
