@@ -11,11 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import torch
 
+from curation.arrays.threads import side_by_side
+from curation.arrays.vectors import take
 from curation.data import hints
 from curation.data.tree import Layout
+from curation.models.hardware import choose_precision
 
-PAIRS, QUERIES, BLOCK_ROWS = 2000, 500, 1 << 14
+PAIRS, QUERIES, BLOCK_ROWS = 2000, 500, 1 << 10
+EXACT_ROWS = 100_000  # a larger source is searched in 16 bits, if the CPU has them
 # How far above the cosine of strangers, in its deviations, two faces look alike; and a nearest face is the same person.
 ALIKE, SAME_PERSON = 3.0, 4.0
 COPY_SHARE = 0.85  # of the way from that cosine to 1, past which two images are one photo or frames of one clip
@@ -66,11 +71,18 @@ class _Faces:
         queries = self.random.permutation(len(self.rows))[:QUERIES]
         asked, best, match = self.take(self.rows[queries]), np.full(len(queries), -np.inf), np.zeros_like(queries)
         copy = self.middle + COPY_SHARE * (1 - self.middle)
-        for start in range(0, len(self.rows), BLOCK_ROWS):
-            cosines = asked @ self.take(self.rows[start : start + BLOCK_ROWS]).T
-            cosines[cosines > copy] = -np.inf
-            nearer = cosines.max(axis=1) > best
-            best[nearer], match[nearer] = cosines.max(axis=1)[nearer], start + cosines.argmax(axis=1)[nearer]
+        precision = choose_precision(torch.device("cpu")) if len(self.rows) > EXACT_ROWS else torch.float32
+        narrow = torch.from_numpy(asked).to(precision)
+
+        def nearest(start: int) -> tuple[np.ndarray, np.ndarray]:
+            cosines = (narrow @ take(self.vectors, self.rows[start : start + BLOCK_ROWS]).to(precision).T).float()
+            values = torch.threshold_(cosines.neg_(), -copy, np.inf).neg_().numpy()  # a copy is no match
+            place = values.argmax(axis=1)
+            return values[np.arange(len(values)), place], start + place
+
+        for cosine, place in side_by_side(nearest, zip(range(0, len(self.rows), BLOCK_ROWS))):
+            nearer = cosine > best
+            best[nearer], match[nearer] = cosine[nearer], place[nearer]
         found = best > self.middle + SAME_PERSON * self.deviation
         return queries[found], match[found], len(queries)
 

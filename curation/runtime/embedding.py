@@ -207,15 +207,21 @@ def embed_labelled(run: Run, images: Manifest, model: Path) -> Manifest:
 
 def load(manifest: Manifest, label: np.ndarray, unseen: np.ndarray | None, scratch: Path | None = None) -> "Images":
     """The embeddings of a manifest as the cleaner takes them: one matrix, on disk if it is large."""
+    from curation.arrays.threads import side_by_side
     from curation.arrays.vectors import allocate
     from curation.cleaning.model.photos import Images
 
-    vectors, start = np.empty(0), 0
-    for shard in map(embedding_matrix, manifest.tables(["embedding"])):
-        if not start:
-            vectors = allocate(manifest.rows, shard.shape[1], scratch)
-        vectors[start : start + len(shard)] = shard
-        start += len(shard)
+    def read(location: str) -> np.ndarray:
+        return embedding_matrix(schema.read_table(location, ["embedding"]))
+
+    def place(location: str, end: int) -> None:
+        shard = read(location)
+        vectors[end - len(shard) : end] = shard
+
+    vectors = allocate(manifest.rows, read(manifest.locations[0]).shape[1], scratch)
+    list(
+        side_by_side(place, zip(manifest.locations, np.cumsum([shard.rows for shard in manifest.shards]), strict=True))
+    )
     digest = None
     if all(schema.FILE_DIGEST in schema.column_names(location) for location in manifest.locations):
         digest = _file_numbers(manifest)

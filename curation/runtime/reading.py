@@ -103,7 +103,8 @@ def _ingest_parts(
         worker = partial(Sharder, run.store, source.name, run.config.ingest, frames, detector)
         large = len(jobs) >= (MANY_PARTS_TO_DETECT if detector else MANY_PARTS)
         with progress(f"{'Aligning' if detector else 'Reading'} {source.name}", len(jobs)) as advance:
-            for key, result in spread.map_shards(worker, jobs, run.config.runtime, large=large):
+            results = spread.map_shards(worker, jobs, run.config.runtime, large=large, allows_threads=_are_embeddings)
+            for key, result in results:
                 if isinstance(result, NeedsDetector):
                     raise result
                 done[key] = result
@@ -112,6 +113,12 @@ def _ingest_parts(
     for key in keys:
         whole.add(done[key])
     return whole
+
+
+def _are_embeddings(answer: tuple[str, Receipt | NeedsDetector]) -> bool:
+    """They are read with the GIL released, and with no decoder or detector, which threads cannot share."""
+    _, result = answer
+    return isinstance(result, Receipt) and result.contents not in ([], ["images"])
 
 
 def _digest(detector: bytes | None) -> str | None:

@@ -45,15 +45,23 @@ def map_shards(
     *,
     large: bool,
     gpu: bool = False,
+    allows_threads: Callable[[Result], bool] = lambda first: False,
 ) -> Iterator[Result]:
     """Yield `worker(job)` for each job, in any order, from this process or from Ray Data actors.
 
     `make_worker` is called once in each process. A job is run again if its actor dies, so it must be safe to repeat.
+    In this process, the jobs after the first run one to a core if its result `allows_threads`.
     """
     if not (jobs := list(jobs)):
         return
     if not wants_ray(runtime, large):
-        yield from map(make_worker(), jobs)
+        yield (first := (worker := make_worker())(jobs[0]))
+        if allows_threads(first):
+            from curation.arrays.threads import side_by_side
+
+            yield from side_by_side(worker, zip(jobs[1:]))
+        else:
+            yield from map(worker, jobs[1:])
         return
     with connect(runtime) as resources:
         import ray.data
