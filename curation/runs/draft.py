@@ -16,11 +16,11 @@ LOCK = ".curation.lock"
 
 @contextmanager
 def locked(run: Run) -> Iterator[None]:
-    """The holder may take it again. A folder that a failed run made, and put nothing in, is removed."""
+    """The holder may take it again. A run that fails before it has made anything leaves no trace."""
     if run.out.exists() and not run.out.is_dir():
         raise CurationError(f"{run.out} is a file: --out names a folder.")
     ownership.refuse_hiding(run)
-    is_new = not run.out.exists()
+    is_new, was_empty = not run.out.exists(), not any(run.out.glob("*"))
     run.out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
@@ -30,8 +30,12 @@ def locked(run: Run) -> Iterator[None]:
         try:
             yield
         finally:
-            if is_new and not any(file.is_file() for file in run.out.rglob("[!.]*")):
-                shutil.rmtree(run.out, ignore_errors=True)
+            files = [file for file in run.out.rglob("*") if file.is_file()] if was_empty else []
+            if was_empty and all(file.name in (LOCK, private.IGNORE_FILE) for file in files):
+                for file in files:
+                    file.unlink()
+                for folder in sorted([*run.out.rglob("*"), *[run.out] * is_new], reverse=True):
+                    folder.rmdir()
 
 
 @contextmanager
