@@ -1,4 +1,4 @@
-# Settings live in params.yaml. Images, embeddings and checkpoints are in the store; DVC tracks manifests.
+# Settings live in params.yaml. `dvc push` sends faces: the images and embeddings in outputs/shards.
 stages:
   fingerprint:
     desc: Notice changes in the raw files, the models and the installed release
@@ -6,7 +6,6 @@ stages:
     always_changed: true
     outs:
       - outputs/fingerprint:
-          cache: false
           persist: true
   ingest:
     desc: Read the sources into shards, and account for every record
@@ -17,7 +16,8 @@ stages:
       - sources
       - ingest
     outs:
-      - outputs/ingest
+      - outputs/ingest:
+          persist: true
   teacher:
     desc: Take the given face model, or train one on the noisy labels
     cmd: curation stage teacher
@@ -40,7 +40,8 @@ stages:
     params:
       - extract
     outs:
-      - outputs/extract
+      - outputs/extract:
+          persist: true
   evolve:
     desc: Fit sub-centers and search for candidates
     cmd: curation stage evolve
@@ -61,6 +62,7 @@ stages:
       - outputs/ingest
       - outputs/extract
       - outputs/evolve
+      - outputs/shards
       - ${merge.overrides}
     params:
       - merge
@@ -69,8 +71,9 @@ stages:
       - outputs/events.parquet
       - outputs/identities.parquet
       - outputs/review.parquet
-    metrics:
       - outputs/summary.json
+    metrics:
+      - outputs/cleaning.json
   report:
     desc: Show the decisions in pictures
     cmd: curation stage report
@@ -112,8 +115,18 @@ stages:
       - extract
     outs:
       - outputs/roc.csv
-    metrics:
       - outputs/metrics.json
+    metrics:
+      - outputs/scores.json
+  shards:
+    desc: Give DVC the images and embeddings, so that a push sends them
+    cmd: curation stage shards
+    deps:
+      - outputs/fingerprint/shards.json
+      - outputs/ingest
+      - outputs/extract
+    outs:
+      - outputs/shards
 plots:
   - outputs/retrain/curves.csv:
       title: Retraining loss

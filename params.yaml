@@ -13,6 +13,7 @@ teacher:  # drawn faces are easy: small images and short runs will do
 extract: {}
 evolve:
   method: esl
+  rounds: 4
 merge:
   threshold: 0.5
   overrides: demo/overrides.csv

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
         explain,
         export,
         forget,
+        gc,
         init,
         leakage,
         measure,
         train,
+        upgrade,
     )
     from curation.runs.results import Results
 
@@ -33,10 +35,12 @@ __all__ = [
     "explain",
     "export",
     "forget",
+    "gc",
     "init",
     "leakage",
     "measure",
     "train",
+    "upgrade",
 ]
 
 

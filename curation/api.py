@@ -89,6 +89,18 @@ def init(
     return Path(folder)
 
 
+def upgrade(folder: Name) -> None:
+    """Give a DVC project that an earlier release started the pipeline of this one."""
+    project.upgrade(Path(folder))
+
+
+def gc(runs: Inputs, *, all_named: bool = False) -> tuple[int, int]:
+    """Delete from the store of these runs what none of them, and no commit, needs. Returns the files and the bytes."""
+    from curation.commands.gc import collect
+
+    return collect([Run.open(Path(run)) for run in ([runs] if isinstance(runs, Name) else runs)], all_named)
+
+
 def clean(
     data: "Inputs | np.ndarray | pl.DataFrame",
     out: Name,

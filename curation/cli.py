@@ -57,6 +57,13 @@ def init(
 
 
 @app.command()
+def upgrade(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Give a project that an earlier release started the pipeline of this one."""
+    curation.upgrade(folder)
+    echo("dvc.yaml, params.yaml and .dvc/config are up to date. Run `dvc repro`, and commit.")
+
+
+@app.command()
 def clean(
     inputs: Inputs,
     out: Out,
@@ -197,6 +204,16 @@ def forget(
 ) -> None:
     """Erase a person from the store and the outputs, so that no rerun brings them back."""
     echo(curation.forget(run, people, source=source, show=echo))
+
+
+@app.command()
+def gc(
+    runs: Annotated[list[Path], Argument(metavar="DIR...", help="The runs and projects that use one store.")],
+    all_named: Annotated[bool, Option("--all-named", help="No other run uses their runtime.store.")] = False,
+) -> None:
+    """Delete from the store what no run and no commit needs, and the checkpoints that training resumes from."""
+    files, size = curation.gc(runs, all_named=all_named)
+    echo(f"Deleted {files:,} files, of {size / 2**20:,.1f} MiB, from the store.")
 
 
 @app.command()

@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,8 +33,12 @@ def exists(location: Location) -> bool:
 
 def has_content(location: Location) -> bool:
     """A machine that loses power can leave an empty file under a finished one's name."""
+    return exists(location) and size(location) > 0
+
+
+def size(location: Location) -> int:
     filesystem, path = resolve(location)
-    return filesystem.exists(path) and filesystem.size(path) > 0
+    return filesystem.size(path)
 
 
 def require_bucket(url: str) -> None:
@@ -78,6 +82,16 @@ def atomic_write(location: Location) -> Iterator[BinaryIO]:
     finally:
         if filesystem.exists(partial):
             filesystem.rm_file(partial)
+
+
+def link(file: Path, location: Location) -> None:
+    """A second name for a file that never changes, or a copy where there cannot be one."""
+    if "://" not in str(location):
+        Path(location).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # another disk, or a name that is taken
+            return Path(location).hardlink_to(file.resolve())
+    with file.open("rb") as original, atomic_write(location) as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def rewrite(file: Path, content: bytes) -> None:

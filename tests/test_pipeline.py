@@ -18,7 +18,7 @@ from curation.commands import project
 from curation.runs.run import Run
 from curation.stages import fingerprint
 
-CLEANING = ["ingest", "teacher", "extract", "evolve", "merge", "report"]
+CLEANING = ["ingest", "teacher", "extract", "shards", "evolve", "merge", "report"]
 QUICK = {"steps": 12, "image_size": 28}
 
 

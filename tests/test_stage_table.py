@@ -30,7 +30,7 @@ def test_a_stage_needs_only_its_module_and_its_entry(planted, tmp_path, monkeypa
     for name in ("fingerprint", "ingest", "teacher", "extract", "note"):
         stage(name)
 
-    assert all(Path(name).exists() for name in (*entry["deps"], *entry["metrics"]))
+    assert all(Path(name).exists() for name in (*entry["deps"], *entry["outs"]))
     curation.Results(project).run.check("note.json")
     planted[1:].write_parquet(source)
     stage("ingest")

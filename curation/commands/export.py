@@ -36,13 +36,13 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
     _check_target(run, out, is_file)
     with run.whole():
         verdicts.refuse_unapplied(run)
-        manifest = ingest.manifest(run)
+        manifest = ingest.readable(run)
         if not manifest.has_images and format != "parquet":
             raise CurationError(
                 f"The sources of {run.out} are embeddings, with no images: only parquet can be exported."
             )
         labels = without_test_splits(cleaned(manifest, run.label_map), manifest, run.config.ingest)
-        if not (kept := labels >= 0).any():
+        if not (kept := (labels >= 0) & ~run.all_forgotten().among(manifest)).any():
             raise CurationError(f"{run.label_map} keeps no image.")
         used, dense = np.unique(labels[kept], return_inverse=True)
         rows = _provenance(run, manifest, kept, used, dense)

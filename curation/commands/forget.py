@@ -18,7 +18,7 @@ from curation.review.wording import plural
 from curation.runs import draft, previous, records, store, ties
 from curation.runs.deciding import Case
 from curation.runs.names import UNREAD, Names
-from curation.runs.run import EMBEDDINGS, LEAKAGE, Run
+from curation.runs.run import EMBEDDINGS, LEAKAGE, SHARDS, Run
 from curation.stages import extract, ingest, sequence, table
 
 
@@ -50,7 +50,9 @@ def forget(run: Run, people: Sequence[str], source: str = "", show: Callable[[st
         Forgotten(Forgotten.load(run.forgotten).hashes | hashes).save(run.forgotten)
         store.prepare(run)
         previous.set_aside(run, without=images)
-        draft.discard(run, ["ingest", "extract", "evolve", EMBEDDINGS, LEAKAGE, *table.outputs(["merge", "report"])])
+        tracked = [SHARDS] if run.project else []
+        stages = table.outputs(["ingest", "extract", "evolve", "merge", "report"])
+        draft.discard(run, [*stages, EMBEDDINGS, LEAKAGE, *tracked])
         erasure = Erasure(images, _still_held(run, lines))
         try:
             sequence.clean(run)
@@ -149,6 +151,7 @@ def _still_held(run: Run, lines: set[int]) -> list[str]:
     if run.project:
         held.append(
             f"DVC's cache and remotes: run `dvc repro`, commit {run.forgotten.name}, then run `dvc gc --workspace`, "
-            "with `--cloud` if you have pushed"
+            "with `--cloud` if you have pushed. That gives up every earlier version"
         )
+        held.append("your teammates' clones, until each has pulled and run `dvc repro` and `dvc gc --workspace`")
     return [*held, "earlier exports and copies of the report, models trained on them, and the outputs of other runs"]

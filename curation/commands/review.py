@@ -4,6 +4,7 @@ import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
+from curation.errors import CurationError
 from curation.review import server
 from curation.review.session import Session
 from curation.runs import verdicts
@@ -17,6 +18,8 @@ def open_session(folder: Path, overrides: Path | None = None) -> Session:
     file = overrides or (Path(own) if own else run.out / OVERRIDES)
     if run.project:
         verdicts.adopt(run, file)  # refuses any but the project's own
+        if (pulled := run.manifest("ingest")).store != run.store and run.all_forgotten().among(pulled).any():
+            raise CurationError(f"This version shows people who have been forgotten since: {run.again}.")
     return Session(run.out, file, lambda run: sequence.run_stages(run, "merge", "report"), extract.embeddings)
 
 

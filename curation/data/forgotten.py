@@ -1,5 +1,6 @@
 """Images that are never to be stored again, known only by hashes of their content and of their names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import xxhash
 
 from curation import schema, storage
 from curation.data.records import Cause
-from curation.data.shards import content_column, content_digests
+from curation.data.shards import Manifest, content_column, content_digests
 from curation.errors import CurationError
 
 FILE = "forgotten.txt"
@@ -32,16 +33,26 @@ class Forgotten:
 
     @classmethod
     def load(cls, *locations: storage.Location) -> "Forgotten":
-        hashes: set[str] = set()
+        files = []
         for location in filter(storage.exists, locations):
             with storage.open_read(location) as file:
-                lines = file.read().decode("utf-8-sig", "replace").splitlines()
-            for number, line in enumerate(map(str.strip, lines), 1):
+                files.append((str(location), file.read()))
+        return cls.parse(files)
+
+    @classmethod
+    def parse(cls, files: Iterable[tuple[str, bytes]]) -> "Forgotten":
+        """From the name and the content of each."""
+        hashes: set[str] = set()
+        for name, content in files:
+            for number, line in enumerate(map(str.strip, content.decode("utf-8-sig", "replace").splitlines()), 1):
                 if len(line) == 16 and not line.lower().strip("0123456789abcdef"):
                     hashes.add(line.lower())
                 elif line and not line.startswith("#"):
-                    raise CurationError(f"{location}, line {number}: {line[:40]!r} is not a hash that `forget` wrote.")
+                    raise CurationError(f"{name}, line {number}: {line[:40]!r} is not a hash that `forget` wrote.")
         return cls(frozenset(hashes))
+
+    def __or__(self, other: "Forgotten") -> "Forgotten":
+        return Forgotten(self.hashes | other.hashes)
 
     def save(self, location: storage.Location) -> None:
         storage.write_text(location, "\n".join([TITLE, *sorted(self.hashes), ""]))
@@ -62,6 +73,15 @@ class Forgotten:
             )
             found |= np.fromiter(named, bool, len(table))
         return found
+
+    def is_in(self, shard: str, numbers: bool = False) -> bool:
+        return bool(self.hashes) and bool(self.rows(_identifying(shard), numbers).any())
+
+    def among(self, manifest: Manifest) -> np.ndarray:
+        """Which rows they are. An earlier commit's shards, which DVC brings back, may have some."""
+        if not self.hashes:
+            return np.zeros(manifest.rows, bool)
+        return np.concatenate([self.rows(_identifying(shard)) for shard in manifest.locations])
 
     def screen(self, accepted: pa.Table, rejects: pa.Table) -> tuple[pa.Table, pa.Table]:
         """Both without the forgotten rows, each of which is accounted for by a reject that names nobody."""
@@ -84,14 +104,12 @@ def purge(store: str, wanted: Forgotten) -> None:
     if not (new := Forgotten(wanted.hashes - done.hashes)).hashes:
         return
     for location in (*storage.files_under(f"{store}/ingest"), *storage.files_under(f"{store}/embeddings")):
-        if location.endswith((".parquet", ".partial")) and _may_hold(location, new):
+        is_shard = location.endswith((".parquet", ".partial"))
+        if is_shard and (schema.rows_in(location) is None or new.is_in(location, numbers=True)):
             storage.remove(location)
-    Forgotten(done.hashes | new.hashes).save(f"{store}/{FILE}")
+    (done | new).save(f"{store}/{FILE}")
 
 
-def _may_hold(shard: str, forgotten: Forgotten) -> bool:
-    if schema.rows_in(shard) is None:
-        return True
+def _identifying(shard: str) -> pa.Table:
     content = content_column(schema.column_names(shard))
-    table = schema.read_table(shard, ["source", "key", "label", *filter(None, [content])])
-    return bool(forgotten.rows(table, numbers=True).any())
+    return schema.read_table(shard, ["source", "key", "label", *filter(None, [content])])

@@ -84,8 +84,9 @@ def put(store: str, table: pa.Table) -> Shard:
     )
     content = buffer.getvalue()
     shard = Shard(f"ingest/{xxhash.xxh3_128_hexdigest(content)}.parquet", len(table))
-    with storage.atomic_write(f"{store}/{shard.name}") as file:
-        file.write(content)
+    if not shard.is_in(store):  # a new file would no longer share its disk with DVC's cache
+        with storage.atomic_write(f"{store}/{shard.name}") as file:
+            file.write(content)
     return shard
 
 

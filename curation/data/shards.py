@@ -77,7 +77,10 @@ class Manifest:
 
     @classmethod
     def load(cls, path: str | Path, store: str) -> "Manifest":
-        content = schema.read_json(path)
+        return cls.of(schema.read_json(path), store)
+
+    @classmethod
+    def of(cls, content: dict, store: str) -> "Manifest":
         return cls(store, content["kind"], tuple(Shard(**shard) for shard in content["shards"]))
 
 

@@ -83,6 +83,11 @@ def reading(what: object) -> Iterator[None]:
         raise CurationError(f"Cannot read {what}: {error}") from error
 
 
+def are_absent(locations: Sequence[str]) -> bool:
+    """Whether all are local paths, and none is on this machine."""
+    return bool(locations) and not any("://" in name or storage.exists(name) for name in locations)
+
+
 def recognise(locations: Sequence[str], exclude: Iterable[storage.Location] = ()) -> list[tuple[Source, Format]]:
     """A source is named after its file or folder; a later one of the same name gets its parent folders as well.
 

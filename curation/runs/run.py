@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,11 @@ from curation.data.forgotten import FILE as FORGOTTEN
 from curation.data.forgotten import Forgotten
 from curation.data.shards import Manifest
 from curation.errors import CurationError
-from curation.runs import records
+from curation.runs import private, records, repository
 
 PROJECT_OUTPUTS, PARAMS = "outputs", "params.yaml"  # the output folder of a DVC project, and its settings
 SETTINGS_FILE, MANIFEST_FILE, DRAFT = "curation.json", "manifest.json", ".curation.draft"
+SHARDS = "shards"  # in a project's outputs: links to those in the store that this version needs, for DVC to push
 ORIGINS_FILE = "labels.json"  # in the folder of ingest: where the labels of each source came from
 LABEL_MAP, EVENTS, IDENTITIES, REVIEW = (f"{name}.parquet" for name in ("label_map", "events", "identities", "review"))
 OVERRIDES = "overrides.csv"  # where `review` writes, for a run that names no file
@@ -55,9 +56,15 @@ class Run:
         """A file, or a stage's own folder."""
         return self.out / DRAFT / output if output in self.drafted else self.out / output
 
-    def manifest(self, stage: str) -> Manifest:
-        """As `ingest` or `extract` left it, whether or not its shards are still there."""
+    def stored(self, stage: str) -> Manifest:
+        """As `ingest` or `extract` left it, whether or not its shards are still in the store."""
         return Manifest.load(self.path(stage) / MANIFEST_FILE, self.store)
+
+    def manifest(self, stage: str) -> Manifest:
+        """The same, only to be read: if the store lacks shards, those that `dvc pull` brought will do."""
+        pulled = replace(stored := self.stored(stage), store=str(absolute(self.out / SHARDS)))
+        has_all = all(Path(location).is_file() for location in pulled.locations)
+        return pulled if has_all and not stored.is_whole() else stored
 
     @property
     def label_map(self) -> Path:
@@ -93,13 +100,16 @@ class Run:
         return (self.project or self.out) / FORGOTTEN
 
     def all_forgotten(self) -> Forgotten:
-        """With those whom another run of the same store has forgotten."""
-        return Forgotten.load(self.forgotten, f"{self.store}/{FORGOTTEN}")
+        """With those whom another run of the same store has forgotten, or any branch: a checkout brings nobody back."""
+        branches = repository.versions(self.project, FORGOTTEN, history=False) if self.project else ()
+        committed = Forgotten.parse((f"{FORGOTTEN} of commit {commit[:7]}", content) for commit, content in branches)
+        return Forgotten.load(self.forgotten, f"{self.store}/{FORGOTTEN}") | committed
 
     def check(self, output: str = SUMMARY) -> None:
         """Refuse an output unless all that it was made with and from, back to ingest, is as it was then."""
         if not (path := self.path(output)).exists():
-            raise CurationError(f"{path} is missing, so the run is not whole: {self.again}.")
+            pull = ", or `dvc pull` if it was pushed" if self.project else ""
+            raise CurationError(f"{path} is missing, so the run is not whole: {self.again}{pull}.")
         if (record := records.read(path)) is None:
             if records.read(self.path("ingest")):
                 raise CurationError(f"{path} is left from an earlier run, so this one is not whole: {self.again}.")
@@ -120,6 +130,23 @@ class Run:
             schema.write_json(self.path(SETTINGS_FILE), settings | {"out": str(absolute(self.out))})
 
     @classmethod
+    def in_project(cls, config: Config, out: Path) -> "Run":
+        """Its paths start at the project. An experiment's copy borrows what git and DVC do not track."""
+        home = repository.home(project := absolute(out).parent.resolve())
+
+        def found(name: str) -> str:
+            path = absolute(project / Path(name).expanduser())
+            is_own = path.exists() and name not in (*config.sources, config.runtime.store)
+            return str(path if is_own else absolute(home / Path(name).expanduser()))
+
+        if home != project and config.runtime.store is None:
+            config = replace(config, runtime=replace(config.runtime, store=f"{PROJECT_OUTPUTS}/store"))
+        for folder in () if config.runtime.shared else (out, home / repository.CACHE):
+            with suppress(OSError):  # in a clone DVC makes them, open to all
+                private.restrict(folder, shared=False)
+        return cls(relocated(config, found), out)
+
+    @classmethod
     def find(cls, folder: Path) -> "Run | None":
         """The run in an output folder or a DVC project, with the settings that its outputs were made under."""
         for out in (folder.expanduser(), folder.expanduser() / PROJECT_OUTPUTS):
@@ -132,7 +159,8 @@ class Run:
             for output in (*sorted(file.parent for file in out.glob(f"*/{records.FILE}")), out / SUMMARY):
                 if record := records.read(output):
                     assign(settings, record.settings)
-            return cls(relocated(validate(settings, str(path)), partial(_found, project, was, out)), out)
+            config = validate(settings, str(path))
+            return cls.in_project(config, out) if project else cls(relocated(config, partial(_moved, was, out)), out)
         return None
 
     @classmethod
@@ -152,9 +180,7 @@ class Run:
         self.check()
 
 
-def _found(project: Path | None, was: Path, out: Path, name: str) -> str:
-    """A project's paths start at its folder. Those of a run that was moved from `was` may have moved with it."""
-    if project:
-        return str(absolute(project / Path(name).expanduser()))
+def _moved(was: Path, out: Path, name: str) -> str:
+    """The paths of a run that was moved from `was` may have moved with it."""
     moved = absolute(out / os.path.relpath(name, was))
     return str(moved) if was != absolute(out) and moved.exists() and not Path(name).exists() else name

@@ -21,7 +21,7 @@ def run(run: Run) -> None:
 
 def embeddings(run: Run) -> Manifest:
     """This stage's result, in the row order of the ingest stage. Shards that have left the store are made again."""
-    if (saved := run.manifest("extract")).is_whole():
+    if (saved := run.stored("extract")).is_whole():
         return saved
     store.prepare(run)
-    return _embed(run)
+    return saved if saved.is_whole() else _embed(run)

@@ -1,7 +1,8 @@
 """What a stage is to be made from, outside the run: its revisions, its settings and the files that they name."""
 
 import time
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -11,8 +12,9 @@ from curation.data import sources
 from curation.data.records import NOT_OPENED
 from curation.errors import CurationError
 from curation.models import locating
+from curation.progress import console
 from curation.runs import previous, records
-from curation.runs.run import Run
+from curation.runs.run import SHARDS, Run
 from curation.stages.table import STAGES, Stage
 
 NAME = "fingerprint"  # of the step that tells DVC of changes, and of its folder
@@ -51,19 +53,32 @@ def _files(name: str) -> str | None:
     return storage.digest([(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses])
 
 
-def _sources(run: Run) -> str:
+def _sources(run: Run, last: Path) -> str:
     """Never the same twice while a file could not be opened: nothing else would show that it now can be."""
+    if sources.are_absent(run.config.sources) and last.exists() and run.path("ingest").exists():
+        console.print("The sources are not on this machine, so the images stay as they were last read.")
+        return schema.read_json(last)["sources"]
     rejects = run.rejects
     failed = rejects.exists() and pc.any(pc.starts_with(schema.read_table(rejects, ["detail"])[0], NOT_OPENED)).as_py()
-    gone = run.all_forgotten().hashes
     found = sources.fingerprint(run.config.sources, (run.out, run.store), run.config.ingest)
-    return storage.digest(found, sorted(gone), time.time_ns() if failed else None)
+    return storage.digest(found, time.time_ns() if failed else None)
+
+
+def _as_made(run: Run, stage: Stage) -> records.Record:
+    """A clone may lack a model or a benchmark. What was made with it stands, until it must be made again."""
+    wanted = of(run, stage)
+    with suppress(CurationError):  # a damaged record
+        if made := records.read(run.path(stage.outputs[-1])):
+            return replace(wanted, files={name: now or made.files.get(name) for name, now in wanted.files.items()})
+    return wanted
 
 
 def write(run: Run) -> None:
     """A file for each stage, on which it depends in dvc.yaml, so that DVC need not hash every image."""
     for stage in STAGES.values():
-        content = {"origin": storage.digest(asdict(of(run, stage)))}
+        content = {"origin": storage.digest(asdict(_as_made(run, stage)))}
         if "sources" in stage.settings:
-            content["sources"] = _sources(run)
+            content["sources"] = _sources(run, run.out / NAME / f"{stage.name}.json")
+            content["forgotten"] = storage.digest(sorted(run.all_forgotten().hashes))
         schema.write_json(run.path(NAME) / f"{stage.name}.json", content)
+    schema.write_json(run.path(NAME) / f"{SHARDS}.json", {"store_is_local": "://" not in run.store})

@@ -5,6 +5,7 @@ from collections import Counter
 import pyarrow as pa
 
 from curation import schema
+from curation.data import sources
 from curation.data.records import with_column
 from curation.data.shards import Manifest
 from curation.errors import CurationError
@@ -28,16 +29,25 @@ def run(run: Run) -> None:
 
 def manifest(run: Run) -> Manifest:
     """The accepted records. Shards that are gone from the store are made again."""
-    saved = run.manifest("ingest")
+    if (saved := run.stored("ingest")).is_whole():
+        return saved
+    store.prepare(run)
+    if saved.is_whole():
+        return saved
+    if run.project and sources.are_absent(run.config.sources):
+        raise CurationError(f"Shards are missing from {run.store}, and the sources are not here: run `dvc pull`.")
+    console.print(f"Shards are gone from {run.store}: reading the sources again.")
+    read_sources(run)
     if not saved.is_whole():
-        console.print(f"Shards are gone from {run.store}: reading the sources again.")
-        store.prepare(run)
-        read_sources(run)
-        if not saved.is_whole():
-            raise CurationError(
-                f"Shards are gone from {run.store}, and the sources have changed since they were made: {run.again}."
-            )
+        raise CurationError(
+            f"Shards are gone from {run.store}, and the sources have changed since they were made: {run.again}."
+        )
     return saved
+
+
+def readable(run: Run) -> Manifest:
+    """The same for a reader, which need not write to the store. They may hold people who were forgotten since."""
+    return found if (found := run.manifest("ingest")).is_whole() else manifest(run)
 
 
 def rejects(run: Run) -> pa.Table:

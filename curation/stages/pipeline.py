@@ -1,15 +1,16 @@
 """dvc.yaml, from the table of stages. `make dvc.yaml` writes it for this repository's demo."""
 
 import io
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from curation.runs.run import PROJECT_OUTPUTS
-from curation.stages import fingerprint
+from curation.runs.run import PROJECT_OUTPUTS, SHARDS
+from curation.stages import fingerprint, numbers
 from curation.stages.table import STAGES, Stage
 
-HEADING = "# Settings live in params.yaml. Images, embeddings and checkpoints are in the store; DVC tracks manifests.\n"
+HEADING = "# Settings live in params.yaml. `dvc push` sends faces: the images and embeddings in outputs/shards.\n"
 PLOTS = {
     "retrain/curves.csv": {"title": "Retraining loss", "x": "step", "y": "loss"},
     "roc.csv": {"title": "Verification", "x": "far", "y": "tar"},
@@ -20,31 +21,44 @@ def _out(name: str) -> str:
     return f"{PROJECT_OUTPUTS}/{name}"
 
 
+def _step(name: str, description: str, inputs: Iterable[str]) -> dict[str, Any]:
+    deps = [*map(_out, [f"{fingerprint.NAME}/{name}.json", *inputs])]
+    return {"desc": description, "cmd": f"curation stage {name}", "deps": deps}
+
+
 def _entry(stage: Stage) -> dict[str, Any]:
-    overrides = ["${merge.overrides}"] if "merge" in stage.settings else []
-    entry = {
-        "desc": stage.description,
-        "cmd": f"curation stage {stage.name}",
-        "deps": [*map(_out, [f"{fingerprint.NAME}/{stage.name}.json", *stage.inputs]), *overrides],
-        "params": list(stage.settings),
-        "outs": [_out(name) for name in stage.outputs if not name.endswith(".json")],
-        "metrics": [_out(name) for name in stage.outputs if name.endswith(".json")],
-    }
-    return {name: value for name, value in entry.items() if value}
+    entry = _step(stage.name, stage.description, stage.inputs)
+    if "merge" in stage.settings:  # so whatever target gives a label map also tracks its images
+        entry["deps"] += [_out(SHARDS), "${merge.overrides}"]
+    entry["params"] = list(stage.settings)
+    # A stage that fills the store looks at what it did last, and must not be replaced by DVC's memory of it.
+    entry["outs"] = [{_out(name): {"persist": True}} if stage.fills_store else _out(name) for name in stage.outputs]
+    if stage.name in numbers.OF_STAGE:
+        entry["metrics"] = [_out(numbers.OF_STAGE[stage.name].file)]
+    return entry
 
 
-def text() -> str:
+def _stages() -> dict[str, Any]:
     first = {
         "desc": "Notice changes in the raw files, the models and the installed release",
         "cmd": f"curation stage {fingerprint.NAME}",
         "always_changed": True,
-        "outs": [{_out(fingerprint.NAME): {"cache": False, "persist": True}}],
+        "outs": [{_out(fingerprint.NAME): {"persist": True}}],
     }
+    shards = _step(SHARDS, "Give DVC the images and embeddings, so that a push sends them", ["ingest", "extract"])
     stages = {fingerprint.NAME: first} | {name: _entry(stage) for name, stage in STAGES.items()}
+    return stages | {SHARDS: shards | {"outs": [_out(SHARDS)]}}
+
+
+def text(earlier: Mapping[str, Any] | None = None) -> str:
+    """What the user has added to an `earlier` dvc.yaml stays."""
+    content = dict(earlier or {})
+    content["stages"] = {**content.get("stages", {}), **_stages()}
+    content.setdefault("plots", [{_out(name): plot} for name, plot in PLOTS.items()])
     yaml = YAML()
     yaml.indent(sequence=4, offset=2)
     yaml.width = 120
-    yaml.dump({"stages": stages, "plots": [{_out(name): plot} for name, plot in PLOTS.items()]}, out := io.StringIO())
+    yaml.dump(content, out := io.StringIO())
     return HEADING + out.getvalue()
 
 

@@ -12,9 +12,9 @@ import polars as pl
 from curation.config import Config, absolute
 from curation.errors import CurationError
 from curation.runs import draft, in_memory, previous, records, store, ties
-from curation.runs.run import IN_MEMORY, SETTINGS_FILE, Run
+from curation.runs.run import IN_MEMORY, SETTINGS_FILE, SHARDS, Run
 from curation.runtime import cluster, preflight
-from curation.stages import fingerprint, table
+from curation.stages import fingerprint, numbers, table
 
 
 def limit_threads(config: Config) -> None:
@@ -35,6 +35,8 @@ def running(run: Run, names: list[str], also: Sequence[str] = (), work: prefligh
 def run_stages(run: Run, *names: str) -> None:
     with running(run, list(names)):
         pass
+    for name in names:
+        numbers.write(run, name)
 
 
 def clean(run: Run, frame: pl.DataFrame | None = None) -> None:
@@ -56,9 +58,19 @@ def start_repro(run: Run) -> None:
                 f"`cp -r {run.path(name)} earlier && dvc add earlier`, and name the copy."
             )
     with draft.publishing(run, [fingerprint.NAME]):
+        store.prepare(run)  # before DVC deletes the shards that it tracks
         ties.tie_to_last_run(run)
         previous.set_aside(run)
         fingerprint.write(run.drafting(fingerprint.NAME))
+
+
+def track_shards(run: Run) -> None:
+    """The step that gives DVC this version's images and embeddings."""
+    from curation.stages import extract, ingest
+
+    with draft.publishing(run, [SHARDS]):
+        run.check("extract")
+        store.hand_to_dvc(run.drafting(SHARDS), [ingest.manifest(run), extract.embeddings(run)])
 
 
 def _make(run: Run, names: list[str], work: preflight.Work) -> Run:

@@ -12,7 +12,7 @@ class Stage:
     description: str
     inputs: tuple[str, ...]  # outputs of earlier stages
     settings: tuple[str, ...]  # sections, or single settings. The files that they name are inputs too
-    outputs: tuple[str, ...]  # in the output folder. The last carries the record; a JSON file is a metric to DVC
+    outputs: tuple[str, ...]  # in the output folder. The last carries the record
     revisions: tuple[int, ...]
     fills_store: bool = False  # so it is never skipped: it skips each shard that the store has
 
