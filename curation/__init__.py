@@ -22,10 +22,12 @@ if TYPE_CHECKING:
         train,
         upgrade,
     )
+    from curation.commands.dataset import Dataset
     from curation.runs.results import Results
 
 __all__ = [
     "CurationError",
+    "Dataset",
     "Results",
     "clean",
     "diff",
@@ -42,10 +44,11 @@ __all__ = [
     "train",
     "upgrade",
 ]
+_CLASSES = {"Dataset": "commands.dataset", "Results": "runs.results"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the tensor packages load where only PyTorch and NumPy are installed."""
     if name not in __all__:
         raise AttributeError(f"module 'curation' has no attribute {name!r}")
-    return getattr(importlib.import_module("curation.runs.results" if name == "Results" else "curation.api"), name)
+    return getattr(importlib.import_module(f"curation.{_CLASSES.get(name, 'api')}"), name)

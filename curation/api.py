@@ -280,8 +280,11 @@ def forget(
     return forget(Run.open(Path(run)), [people] if isinstance(people, str) else people, source, show)
 
 
-def export(run: Name, format: str, out: Name) -> tuple[int, int]:
+def export(
+    run: Name, format: str, out: Name, *, min_confidence: float = 0.0, copies: bool = True, min_images: int = 1
+) -> tuple[int, int]:
     """Write the kept images as `rec`, `folder`, `webdataset` or `parquet`. Returns the numbers of images and labels."""
     from curation.commands.export import export
+    from curation.commands.selection import Filters
 
-    return export(Run.open(Path(run)), format, Path(out))
+    return export(Run.open(Path(run)), format, Path(out), Filters(min_confidence, copies, min_images))

@@ -173,10 +173,17 @@ def diff(before: RunFolder, after: RunFolder) -> None:
 
 @app.command()
 def export(
-    run: RunFolder, format: Annotated[str, Option(help="rec, folder, webdataset or parquet.")], out: Out
+    run: RunFolder,
+    format: Annotated[str, Option(help="rec, folder, webdataset or parquet.")],
+    out: Out,
+    min_confidence: Annotated[float, Option(help="Leave out images whose label is less sure.")] = 0.0,
+    copies: Annotated[bool, Option(help="Keep every copy of a picture, or one for each person.")] = True,
+    min_images: Annotated[int, Option(help="Leave out people who then have fewer images.")] = 1,
 ) -> None:
     """Write the cleaned set for another trainer."""
-    images, labels = curation.export(run, format, out)
+    images, labels = curation.export(
+        run, format, out, min_confidence=min_confidence, copies=copies, min_images=min_images
+    )
     echo(f"Exported {images:,} images under {labels:,} labels to {out}.")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation import schema
+from curation.commands.selection import Filters, Selection, select
 from curation.data import sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.formats import folder, parquet, recordio, webdataset
@@ -14,8 +15,7 @@ from curation.data.records import as_text
 from curation.data.shards import Manifest, with_lists
 from curation.errors import CurationError
 from curation.progress import console, progress
-from curation.runs import private, verdicts
-from curation.runs.labels import cleaned, without_test_splits
+from curation.runs import private
 from curation.runs.run import Run
 from curation.stages import ingest
 
@@ -24,7 +24,7 @@ FORMATS = (*IMAGE_WRITERS, "parquet")
 KEYS_FILE, PARQUET_FILE = "keys.parquet", "faces.parquet"
 
 
-def export(run: Run, format: str, out: Path) -> tuple[int, int]:
+def export(run: Run, format: str, out: Path, filters: Filters | None = None) -> tuple[int, int]:
     """Write the folder `out`, whole or not at all, and return the numbers of images and of labels.
 
     For Parquet, an `out` that ends in `.parquet` is the file itself. No name in an export comes from a label or a key.
@@ -35,22 +35,17 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
     is_file = format == "parquet" and out.suffix.lower() == ".parquet"
     _check_target(run, out, is_file)
     with run.whole():
-        verdicts.refuse_unapplied(run)
-        manifest = ingest.readable(run)
-        if not manifest.has_images and format != "parquet":
+        chosen = select(run, filters or Filters())
+        if not chosen.manifest.has_images and format != "parquet":
             raise CurationError(
                 f"The sources of {run.out} are embeddings, with no images: only parquet can be exported."
             )
-        labels = without_test_splits(cleaned(manifest, run.label_map), manifest, run.config.ingest)
-        if not (kept := (labels >= 0) & ~run.all_forgotten().among(manifest)).any():
-            raise CurationError(f"{run.label_map} keeps no image.")
-        used, dense = np.unique(labels[kept], return_inverse=True)
-        rows = _provenance(run, manifest, kept, used, dense)
+        rows = _provenance(chosen)
 
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with private.scratch(out.parent) as draft:
-            _write(draft, format, rows, dense, _contents(manifest, kept))
+            _write(draft, format, rows, chosen)
             if is_file:
                 private.guard_file(draft / PARQUET_FILE, out, run.config.runtime.shared)
             else:
@@ -62,16 +57,18 @@ def export(run: Run, format: str, out: Path) -> tuple[int, int]:
         console.print(
             f"{other_size:,} of the sources' crops are not {CROP_SIZE} pixels wide: the trainer must resize them."
         )
-    return len(dense), len(used)
+    return len(chosen.labels), len(chosen.identities)
 
 
-def _write(folder: Path, format: str, rows: pa.Table, dense: np.ndarray, contents: Iterator[pa.Table]) -> None:
+def _write(folder: Path, format: str, rows: pa.Table, chosen: Selection) -> None:
+    contents = _contents(chosen.manifest, chosen.kept)
     if format == "parquet":
         keys = as_text(pa.array(np.arange(len(rows))))
-        parquet.write(folder / PARQUET_FILE, rows.add_column(0, "key", keys), contents)
+        parquet.write(folder / PARQUET_FILE, rows.add_column(0, "key", keys), contents, chosen.identities.to_pylist())
     else:
         images = (image for table in contents for image in _images(table))
-        schema.write_table(folder / KEYS_FILE, rows.add_column(0, "key", IMAGE_WRITERS[format](folder, dense, images)))
+        keys = IMAGE_WRITERS[format](folder, chosen.labels, images)
+        schema.write_table(folder / KEYS_FILE, rows.add_column(0, "key", keys))
 
 
 def _images(table: pa.Table) -> list[bytes]:
@@ -88,13 +85,12 @@ def _check_target(run: Run, out: Path, is_file: bool) -> None:
             raise CurationError(f"{out} lies inside the source {source}: export elsewhere.")
 
 
-def _provenance(run: Run, manifest: Manifest, kept: np.ndarray, used: np.ndarray, dense: np.ndarray) -> pa.Table:
+def _provenance(chosen: Selection) -> pa.Table:
     """For each kept image: its new label and identity, where it came from, and the source's extra columns."""
-    named = schema.read_table(run.label_map, ["label", "identity"])
-    numbers, first = np.unique(np.asarray(named["label"].fill_null(-1)), return_index=True)
-    identities = named["identity"].take(first[np.searchsorted(numbers, used)])
-    rows = ingest.columns(manifest).filter(kept).rename_columns({"key": "source_key", "label": "original_label"})
-    return rows.add_column(0, "label", pa.array(dense)).add_column(1, "identity", identities.take(dense))
+    rows = ingest.columns(chosen.manifest).filter(chosen.kept)
+    rows = rows.rename_columns({"key": "source_key", "label": "original_label"})
+    rows = rows.add_column(0, "label", pa.array(chosen.labels))
+    return rows.add_column(1, "identity", chosen.identities.take(chosen.labels))
 
 
 def _contents(manifest: Manifest, kept: np.ndarray) -> Iterator[pa.Table]:

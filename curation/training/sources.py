@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Protocol
 
@@ -80,15 +81,16 @@ def _find_images(content: bytes, location: str) -> Iterator[tuple[int, int]]:
             yield start, end
 
 
-def byte_ranges(files: ShardFiles) -> np.ndarray:
+def byte_ranges(files: ShardFiles, store: str | None = None) -> np.ndarray:
     """N x 2: the start and end of each image in its shard. Finding them reads the shards, so they are kept."""
     manifest = files.manifest
-    saved = f"{manifest.store}/training/ranges/{storage.digest(manifest.shards)}.parquet"
+    saved = f"{store or manifest.store}/training/ranges/{storage.digest(manifest.shards)}.parquet"
     if schema.rows_in(saved) is not None:
         return np.stack([column.to_numpy() for column in schema.read_table(saved).columns], axis=1)
     found = (_find_images(files.whole(shard), location) for shard, location in enumerate(manifest.locations))
     ranges = np.fromiter(chain.from_iterable(found), (np.int64, 2))
-    schema.write_table(saved, pa.table({"start": ranges[:, 0], "end": ranges[:, 1]}))
+    with suppress(OSError):  # a store that may only be read
+        schema.write_table(saved, pa.table({"start": ranges[:, 0], "end": ranges[:, 1]}))
     return ranges
 
 

@@ -39,7 +39,7 @@ def test_the_run_is_read_and_exported(stored):
     assert "Dropped" in curation.explain("run", "name001/00003.jpg")
     assert curation.export("run", "parquet", "clean.parquet") == (68, 3)
     assert all(
-        image == Path("faces", key).read_bytes()
+        image["bytes"] == Path("faces", key).read_bytes()
         for key, image in pl.read_parquet("clean.parquet")["source_key", "image"].rows()
     )
 

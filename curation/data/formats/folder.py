@@ -106,11 +106,12 @@ def read_image(source: Source, name: str) -> Record:
 
 
 def write(folder: Path, labels: np.ndarray, images: Iterable[bytes]) -> pa.Array:
-    """`LABEL/ROW.jpg`."""
+    """`LABEL/ROW.jpg`. Labels have leading zeros, since loaders number the folders in the order of their names."""
+    digits = len(str(labels.max()))
     for label in range(labels.max() + 1):
-        (folder / str(label)).mkdir()
+        (folder / f"{label:0{digits}}").mkdir()
     keys = []
     for row, (label, image) in enumerate(zip(labels, images, strict=True)):
-        keys.append(f"{label}/{row}.{extension(image)}")
+        keys.append(f"{label:0{digits}}/{row}.{extension(image)}")
         (folder / keys[-1]).write_bytes(image)
     return pa.array(keys)

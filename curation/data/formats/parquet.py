@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,8 @@ def _roles(source: Source, columns: pa.Schema, settings: IngestSettings) -> Role
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = features.get(label, {}).get("names") if label and pa.types.is_integer(columns.field(label).type) else None
     extras = header.extras([image, embedding, label, key, *geometry.landmarks])
+    if schema.VERSION_KEY.encode() in metadata:  # an export's labels are numbers in every format
+        names = None
     if kind == "embedding" and schema.VERSION_KEY.encode() in metadata:  # written by `embed` or `export`
         own = ["norm"] if "source_key" in columns.names else ["norm", "source"]
         extras |= {name: name for name in own if name in extras}
@@ -204,15 +207,25 @@ def _labels(values: pa.ChunkedArray, class_names: list[str] | None) -> pa.Chunke
     return pc.take(pa.array(map(str, class_names), pa.string()), pc.if_else(known, numbers, None))
 
 
-def write(path: Path, rows: pa.Table, contents: Iterable[pa.Table]) -> None:
-    """`rows`, each with its image or embedding: `contents` holds those, in pieces."""
+def write(path: Path, rows: pa.Table, contents: Iterable[pa.Table], class_names: list[str]) -> None:
+    """`rows`, each with its image or embedding: `contents` holds those, in pieces. The types are Hugging Face's."""
+    features = {"label": {"_type": "ClassLabel", "names": class_names}}
 
     def pieces() -> Iterator[pa.Table]:
         start = 0
         for content in filter(len, contents):
             table, start = rows.slice(start, len(content)), start + len(content)
             for name in content.column_names:
-                table = table.append_column(name, content[name])
+                table = table.append_column(name, _as_image(content[name]) if name == "image" else content[name])
             yield table
 
-    schema.write_pieces(path, pieces())
+    first = next(tables := pieces())
+    image = {"image": {"_type": "Image"}} if "image" in first.column_names else {}
+    metadata = {"huggingface": json.dumps({"info": {"features": features | image}})}
+    schema.write_pieces(path, chain([first.replace_schema_metadata(metadata)], tables))
+
+
+def _as_image(files: pa.ChunkedArray) -> pa.StructArray:
+    content = files.combine_chunks()
+    paths = pa.nulls(len(content), pa.string())
+    return pa.StructArray.from_arrays([content, paths], ["bytes", "path"], mask=content.is_null())
