@@ -84,13 +84,13 @@ def atomic_write(location: Location) -> Iterator[BinaryIO]:
             filesystem.rm_file(partial)
 
 
-def link(file: Path, location: Location) -> None:
+def link(file: Location, location: Location) -> None:
     """A second name for a file that never changes, or a copy where there cannot be one."""
-    if "://" not in str(location):
+    if "://" not in f"{file} {location}":
         Path(location).parent.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):  # another disk, or a name that is taken
-            return Path(location).hardlink_to(file.resolve())
-    with file.open("rb") as original, atomic_write(location) as copy:
+            return Path(location).hardlink_to(Path(file).resolve())
+    with open_read(file) as original, atomic_write(location) as copy:
         shutil.copyfileobj(original, copy)
 
 

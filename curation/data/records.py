@@ -76,6 +76,7 @@ class Part:
     origin: Origin
     member: str = ""  # the file that it comes from, in a source of several
     tables: tuple[Any, ...] = ()  # the `Join`s that the format found beside the images
+    scrape: int = 0  # counts the times that files were added to the source
 
 
 class Format(Protocol):

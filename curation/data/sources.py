@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from curation import storage
 from curation.data import labelling, splits
+from curation.data.cuts import Cut
 from curation.data.files import Source, is_hidden, printable, suffix
 from curation.data.formats import archive, folder, lists, msceleb, npy, parquet, recordio, webdataset
 from curation.data.joins import Join
@@ -41,6 +42,7 @@ KINDS: dict[Format, str] = {
     msceleb: "the TSV of MS-Celeb-1M",
 }
 JOINABLE = (folder, archive, lists)  # they can list their `images`
+GROWING = (folder, lists)  # files are added among their old ones, so their `parts` follow a `Cut`
 # The formats that each setting means something to.
 SETTINGS: dict[str, tuple[Format, ...]] = {
     "label_depth": (folder, archive),
@@ -197,7 +199,9 @@ def check_settings(found: Sequence[tuple[Source, Format]], settings: IngestSetti
             raise CurationError(f"ingest.{name} is set, but cannot apply to {names}, which is read as {kinds}.")
 
 
-def parts(source: Source, found: Format, settings: IngestSettings, alone: bool = True) -> list[Part]:
+def parts(
+    source: Source, found: Format, settings: IngestSettings, alone: bool = True, cut: Cut | None = None
+) -> list[Part]:
     """All records of a source, with their final labels. A source that is not `alone` need not be in every table."""
     with reading(source):
         joined = []
@@ -209,7 +213,8 @@ def parts(source: Source, found: Format, settings: IngestSettings, alone: bool =
                 raise CurationError(f"{file}, in ingest.tables, names none of the images of {source}.")
         split_of = splits.of_siblings([join.stamp.name for join in joined])
         tables = tuple(replace(join, split=split_of.get(join.stamp.name)) for join in joined)
-        return labelling.finish(list(found.parts(source, settings)), source, tables, _for_tables(found, settings))
+        made = cast(Any, found).parts(source, settings, cut) if found in GROWING else found.parts(source, settings)
+        return labelling.finish(list(made), source, tables, _for_tables(found, settings))
 
 
 def _tables(settings: IngestSettings) -> list[Source]:

@@ -4,8 +4,8 @@ Raise a number when the same input and settings give another result. It is part 
 fingerprint of each stage that `stages/table.py` lists it for.
 """
 
-READING = 6  # sources to shards
-EMBEDDING = 2  # images to embeddings
+READING = 7  # sources to shards
+EMBEDDING = 3  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
 SEARCHING = 3  # embeddings to evidence
 DECIDING = 3  # evidence to the label map

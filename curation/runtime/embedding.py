@@ -1,9 +1,9 @@
 """Image shards to embedding shards, and those to a matrix."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 RAY_MIN_IMAGES = 100_000  # below this, starting Ray costs more than it saves
 INT8_MIN_IMAGES, INT8_SAMPLE = 2000, 64  # on fewer images, trying it costs more than it saves
+SPARED = "auto"  # in the name of a shard whose images were mirrored as `mirror: auto` chose when it was new
 
 
 class _Worker:
@@ -76,33 +77,37 @@ class _Teacher:
         worker = self.worker
         return spread.map_shards(lambda: worker, jobs, self.runtime, large=images >= RAY_MIN_IMAGES, gpu=True)
 
-    def shard(self, source: Shard, *also: Any) -> Shard:
-        return Shard(f"{self.folder}/{storage.digest(source.name, *also)}.parquet", source.rows)
+    def manifest(self, *also: Any) -> Manifest:
+        """Where the embeddings are to lie."""
+        shards = (Shard(f"{self.folder}/{storage.digest(s.name, *also)}.parquet", s.rows) for s in self.images.shards)
+        return Manifest(self.images.store, "embeddings", tuple(shards))
 
     def try_int8(self) -> None:
-        """Go over to int8 if a sample shows no loss. The shards then depend on the sample, through the ranges."""
+        """Go over to int8 if a sample shows no loss. The shards then depend on the sample, through the ranges.
+
+        A set that has been embedded without it, and has grown a little, stays as it is.
+        """
         files = samples.pictures(self.images, INT8_SAMPLE)
         verdict = f"{self.images.store}/{self.folder}/{storage.digest([xxh3_64_hexdigest(f) for f in files])}.json"
         try:
             ranges = schema.read_json(verdict)["ranges"]
         except (CurationError, OSError):
+            if sum(s.rows for s in self.manifest(SPARED).shards if not s.is_in(self.images.store)) < INT8_MIN_IMAGES:
+                return
             [ranges] = self.map([partial(_calibrate, files)], self.images.rows)
             schema.write_json(verdict, {"ranges": ranges})
         if ranges:
             self.ranges, self.folder = ranges, f"embeddings/{storage.digest(self.folder, ranges)}"
             vars(self).pop("worker", None)
 
-    def embed(self, check: bool) -> Manifest:
-        images = self.images
-        result = Manifest(images.store, "embeddings", tuple(map(self.shard, images.shards)))
-        missing = {
-            (source, target): shard.rows
-            for source, target, shard in zip(images.locations, result.locations, result.shards, strict=True)
-            if not shard.is_in(images.store)
-        }
-        if not missing:
+    def embed(self, check: bool, result: Manifest | None = None) -> Manifest:
+        """Make those shards of the result that the store lacks."""
+        result = result or self.manifest()
+        if not any(lacking := [not shard.is_in(result.store) for shard in result.shards]):
             return result
-        total, ways = sum(missing.values()), set()
+        images = replace(self.images, shards=tuple(compress(self.images.shards, lacking)))
+        missing = zip(images.locations, compress(result.locations, lacking), strict=True)
+        total, ways = images.rows, set()
         if check and not self.model.trained_here:
             list(self.map([preprocessing.check(images, self.path)], total))
         with progress("Embedding", total) as advance:
@@ -112,22 +117,22 @@ class _Teacher:
         console.print(f"Embedded {total:,} images in {' and '.join(sorted(ways))}.")
         return result
 
-    def add_mirrors(self, first: Manifest, chosen: np.ndarray) -> Manifest:
-        """`first`, with the mirror images of the chosen rows averaged in. A shard with none of them is shared."""
-        shards, jobs, total = list(first.shards), [], 0
-        masks = np.split(chosen, np.cumsum([shard.rows for shard in shards])[:-1])
-        for place, (mask, source, plain) in enumerate(zip(masks, self.images.locations, first.locations, strict=True)):
-            if rows := np.flatnonzero(mask).tolist():
-                shards[place] = shard = self.shard(self.images.shards[place], rows)
-                if not shard.is_in(first.store):
-                    jobs.append(partial(_mirror_rows, source, plain, f"{first.store}/{shard.name}", rows))
-                    total += len(rows)
+    def add_mirrors(self, first: Manifest, chosen: np.ndarray, result: Manifest) -> None:
+        """Where the result's shards are not those of `first`, make them: with the chosen rows' mirrors averaged in."""
+        jobs, total = [], 0
+        masks = np.split(chosen, np.cumsum([shard.rows for shard in first.shards])[:-1])
+        places = zip(masks, self.images.locations, first.locations, result.locations, strict=True)
+        for mask, source, plain, target in places:
+            if plain != target and mask.any():
+                jobs.append(partial(_mirror_rows, source, plain, target, np.flatnonzero(mask).tolist()))
+                total += int(mask.sum())
+            elif plain != target:
+                storage.link(plain, target)
         if jobs:
             with progress("Mirroring", total) as advance:
                 for count in self.map(jobs, total):
                     advance(count)
             console.print(f"Added the mirror image of {total:,} whose label is in doubt.")
-        return replace(first, shards=tuple(shards))
 
 
 def _calibrate(files: list[bytes], embed: "Embedder") -> list | None:
@@ -181,27 +186,26 @@ def embed_labelled(run: Run, images: Manifest, model: Path) -> Manifest:
     """The same for a teacher from elsewhere, whose preprocessing the labels test.
 
     With `mirror: auto` it does no more than cleaning needs: int8 where that loses nothing, and the mirror only where
-    the label is in doubt.
+    the label is in doubt. That is judged once for each shard, so a later scrape embeds no earlier image again.
     """
     from curation.cleaning import doubt
 
     settings = run.config.extract
-    sparing = settings.mirror == "auto" and doubt.can_judge(labels.original(images))
-    teacher = _Teacher(run, images, model, bool(settings.mirror) and not sparing)
-    if not sparing:
-        return teacher.embed(settings.check_preprocessing)
+    if settings.mirror != "auto":
+        return _Teacher(run, images, model, settings.mirror).embed(settings.check_preprocessing)
+    teacher, label = _Teacher(run, images, model, mirror=False), labels.original(images)
+    if not doubt.can_judge(label):
+        return _Teacher(run, images, model, mirror=True).embed(settings.check_preprocessing, teacher.manifest(SPARED))
     if settings.precision == "auto" and run.config.runtime.device != "cuda" and images.rows >= INT8_MIN_IMAGES:
         teacher.try_int8()
-    # The choice reads every embedding twice, so its outcome is kept too.
-    outcome = f"{images.store}/{teacher.folder}/{storage.digest([shard.name for shard in images.shards])}.json"
-    with suppress(CurationError, OSError):
-        if (result := Manifest.load(outcome, images.store)).is_whole():
-            return result
-    first = teacher.embed(settings.check_preprocessing)
-    chosen = doubt.doubtful(lambda: map(embedding_matrix, first.tables(["embedding"])), labels.original(images))
-    files = _file_numbers(first)
-    result = teacher.add_mirrors(first, np.isin(files, files[chosen]))  # copies of a file stay alike
-    result.save(outcome)
+    result = teacher.manifest(SPARED)
+    pairs = zip(result.shards, teacher.manifest().shards, strict=True)
+    first = replace(result, shards=tuple(done if done.is_in(images.store) else plain for done, plain in pairs))
+    if first != result:
+        teacher.embed(settings.check_preprocessing, first)
+        chosen = doubt.doubtful(lambda: map(embedding_matrix, first.tables(["embedding"])), label)
+        files = _file_numbers(first)
+        teacher.add_mirrors(first, np.isin(files, files[chosen]), result)  # copies of a file stay alike
     return result
 
 

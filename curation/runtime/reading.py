@@ -4,13 +4,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import groupby
 
 import polars as pl
 import pyarrow as pa
 import xxhash
 
-from curation import storage
-from curation.data import framing, label_shape, repeats, sources
+from curation import schema, storage
+from curation.data import cuts, framing, label_shape, repeats, sources
 from curation.data.alignment import CROP_SIZE
 from curation.data.detection import Detector
 from curation.data.files import Source
@@ -29,6 +30,7 @@ from curation.runs.run import Run
 from curation.runtime import spread
 
 MANY_PARTS, MANY_PARTS_TO_DETECT = 400, 3  # from here on, Ray repays its start-up
+SIZED_BOXES = "sized_boxes"  # among the counts of a receipt
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,17 @@ class Reading:
     rejects: pa.Table
     counts: dict[str, dict[str, int]]  # by source
     origins: dict[str, Origin]  # by the values of the `source` column
+    cuts: dict[str, pa.Table]  # by the name that each is to have in the folder of `ingest`
 
 
 def read_sources(run: Run) -> Reading:
     settings, whole = run.config.ingest, Receipt()
     recognised = sources.recognise(run.config.sources, (run.out, run.store))
     sources.check_settings(recognised, settings)
-    tallies, shapes = {}, []
+    tallies, shapes, followed = {}, [], {}
     origins: dict[str, Origin] = {}
     for source, found in recognised:
-        receipt = _ingest_source(run, source, found, len(recognised) == 1)
+        receipt, followed[_cut_name(source, settings)] = _ingest_source(run, source, found, len(recognised) == 1)
         tallies[source.name] = _account(run, source, receipt)
         if shared := set(whole.sources) & set(receipt.sources):
             raise CurationError(f"{source} and an earlier source both hold images of a source named {min(shared)}.")
@@ -58,10 +61,11 @@ def read_sources(run: Run) -> Reading:
     if settings.labels == "checked":
         label_shape.check(shapes)
     built = Manifest(run.store, "images" if whole.contents == ["images"] else "embeddings", tuple(whole.shards))
-    return Reading(built, read_rejects(run.store, whole.rejects), tallies, origins)
+    return Reading(built, read_rejects(run.store, whole.rejects), tallies, origins, followed)
 
 
-def _ingest_source(run: Run, source: Source, found: Format, alone: bool) -> Receipt:
+def _ingest_source(run: Run, source: Source, found: Format, alone: bool) -> tuple[Receipt, pa.Table]:
+    """With the cut that was followed: the run's own, which DVC carries, or else the last that the store saw."""
     settings = run.config.ingest
     read_with = asdict(settings) | {
         "max_rejected_share": None,
@@ -69,15 +73,39 @@ def _ingest_source(run: Run, source: Source, found: Format, alone: bool) -> Rece
         "labels": settings.labels == "none",
     }
     origin = (revisions.READING, source.name, source.folder, source.split, read_with)
-    model = _detector_at_hand(settings)
-    key = storage.digest(origin, _digest(model), sources.signature(source, found, settings))
+    state = (origin, _digest(_detector_at_hand(settings)), sources.signature(source, found, settings))
+    name = _cut_name(source, settings)
+    in_store = f"{run.store}/receipts/{storage.digest(source.folder)}-{name}"
+    cut = cuts.Cut.first_of(run.path("ingest") / name, run.out / "ingest" / name, in_store)
+    if receipt := Receipt.find(run.store, storage.digest(state, cuts.digest(cut.earlier))):
+        return receipt, cut.earlier
+    parts, receipt, notices = sources.parts(source, found, settings, alone, cut), Receipt(), []
+    if len(followed := cut.table()):
+        schema.write_table(in_store, followed)
+    for _, scrape in groupby(parts, lambda part: part.scrape):
+        receipt.add(read := _ingest_scrape(run, source, list(scrape), origin, bool(receipt.counts[SIZED_BOXES])))
+        notices.append(read.notice)
+    notice = "; ".join(dict.fromkeys(filter(None, notices)))
+    receipt = replace(repeats.settle(run.store, receipt), origin=list(parts[0].origin if parts else ()), notice=notice)
+    receipt.save(run.store, storage.digest(state, cuts.digest(followed)))
+    return receipt, followed
+
+
+def _cut_name(source: Source, settings: IngestSettings) -> str:
+    return f"cut-{storage.digest(source.name, settings.shard_rows)}.parquet"
+
+
+def _ingest_scrape(run: Run, source: Source, parts: list[Part], origin: object, sized_boxes: bool) -> Receipt:
+    """Each is framed by a sample of its own. If earlier boxes ended in a size, so do these, which may be few."""
+    settings, model = run.config.ingest, _detector_at_hand(run.config.ingest)
+    key = storage.digest(origin, _digest(model), sized_boxes, [part.inputs for part in parts])
     if receipt := Receipt.find(run.store, key):
         return receipt
-    parts = sources.parts(source, found, settings, alone)
 
     def framed(model: bytes | None) -> Framing:
         with sources.reading(source):
-            return framing.find(parts, settings, partial(Detector, model, settings.detector) if model else None)
+            found = framing.find(parts, settings, partial(Detector, model, settings.detector) if model else None)
+        return replace(found, boxes_have_size=found.boxes_have_size or sized_boxes)
 
     frames = framed(model)
     try:
@@ -86,8 +114,8 @@ def _ingest_source(run: Run, source: Source, found: Format, alone: bool) -> Rece
         if model is None:
             frames = framed(model := _fetch_detector(settings, source, str(photo)))
         receipt = _ingest_parts(run, source, parts, origin, frames, model)
-    notice = _notice(frames, settings, model is not None) if receipt.contents == ["images"] else ""
-    receipt = replace(repeats.settle(run.store, receipt), origin=list(parts[0].origin if parts else ()), notice=notice)
+    receipt.notice = _notice(frames, settings, model is not None) if receipt.contents == ["images"] else ""
+    receipt.counts[SIZED_BOXES] = int(frames.boxes_have_size)
     receipt.save(run.store, key)
     return receipt
 

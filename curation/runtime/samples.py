@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 from curation.data.shards import Manifest
 
 # They come from the first rows, so that few shards are read, and adding to a set rarely changes them.
-PICTURE_ROWS, PAIR_ROWS = 5_000, 50_000
+PICTURE_ROWS, PAIR_ROWS = 2_000, 50_000
 
 
 def _shuffled(images: Manifest, first: int) -> pl.DataFrame:

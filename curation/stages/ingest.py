@@ -24,6 +24,9 @@ def run(run: Run) -> None:
     # These two change no shard. They are noted so that the stages which read them go stale when they change.
     settings = {"labels": run.config.ingest.labels, "keep_test_splits": run.config.ingest.keep_test_splits}
     schema.write_json(run.path("ingest") / ORIGINS_FILE, {"sources": read.origins, **settings})
+    for name, cut in read.cuts.items():
+        if len(cut):
+            schema.write_table(run.path("ingest") / name, cut)
     read.manifest.save(run.path("ingest") / MANIFEST_FILE)
 
 

@@ -127,11 +127,11 @@ def test_clean_mirrors_the_doubtful_alone_whatever_the_shards(demo_faces, untrai
 
     monkeypatch.setattr(embedding, "INT8_MIN_IMAGES", 10)
     monkeypatch.setattr(openvino_graphs, "INT8_PRODUCTS", 0)
-    quick = clean("run")
+    quick = clean("int8")
     assert (quick != sparing).any(1).all() == openvino.has_bfloat16() and np.abs(quick - sparing).max() < 0.05
-    assert np.array_equal(clean("small shards", ingest_shard_rows=40), quick)
+    assert np.array_equal(clean("small int8", ingest_shard_rows=40), quick)
     monkeypatch.setattr(loading, "load", None)
-    assert np.array_equal(clean("run"), quick)  # all from the store
+    assert np.array_equal(clean("int8"), quick)  # all from the store
 
 
 @pytest.mark.skipif(not openvino.has_bfloat16(), reason="int8 is not used on this CPU")

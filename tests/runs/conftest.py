@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,9 @@ import torch
 from PIL import Image
 
 import curation
+from curation.data.files import Source
 from curation.models import export
+from curation.models.embedder import Embedder
 from curation.models.face import FaceModel, Preprocessing
 
 NAMES = ["Ada", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal", "Ivy", "Jo", "Kit", "Lu"]
@@ -52,8 +54,18 @@ class Site:
         self.overrides.write_text("\n".join(["verdict,a,b", *lines, ""]))
         return self.overrides
 
-    def clean(self, out=None, **options):
-        return curation.clean(self.faces, out or self.out, model=self.model, **options)
+    def scrape(self, folder):
+        """Two more photos of each person, and two newcomers whose names sort first. Returns the files' contents."""
+        shots = {name: (person, range(20, 22)) for person, name in enumerate(NAMES)}
+        shots |= {"Aaron": (50, range(8)), "Abe": (51, range(8))}
+        files = {folder / name / f"{name}-{n}.jpg": photo(who, n) for name, (who, some) in shots.items() for n in some}
+        for file, content in files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        return set(files.values())
+
+    def clean(self, out=None, sources=None, **options):
+        return curation.clean(sources or self.faces, out or self.out, model=self.model, **options)
 
     def export(self, run=None):
         curation.export(run or self.out, "parquet", file := self.root / "export.parquet")
@@ -66,6 +78,35 @@ class Site:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         environment = os.environ | {"PATH": path} | options.pop("env", {})
         return subprocess.Popen(list(map(str, arguments)), env=environment, **{"cwd": self.root} | options)
+
+
+@dataclass
+class Work:
+    """The contents of the photos that were opened in a source, and of those that a model was given."""
+
+    read: set = field(default_factory=set)
+    embedded: set = field(default_factory=set)
+
+    def clear(self):
+        self.read, self.embedded = set(), set()
+
+
+@pytest.fixture
+def work(monkeypatch):
+    done, open_file, pixels = Work(), Source.open, Embedder.pixels
+
+    def opened(source, name):
+        if name.endswith(".jpg"):
+            done.read.add(Path(source.path(name)).read_bytes())
+        return open_file(source, name)
+
+    def decoded(embedder, file):
+        done.embedded.add(file)
+        return pixels(embedder, file)
+
+    monkeypatch.setattr(Source, "open", opened)
+    monkeypatch.setattr(Embedder, "pixels", decoded)
+    return done
 
 
 @pytest.fixture(scope="session")

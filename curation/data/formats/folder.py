@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from curation import storage
 from curation.data import hints, sidecars
+from curation.data.cuts import Cut
 from curation.data.files import File, Source, is_hidden, suffix
 from curation.data.images import extension
 from curation.data.joins import METADATA_FILES, Join, lists_images
@@ -42,19 +43,19 @@ def _may_list(file: File) -> bool:
     return hints.may_be_table(file) and not is_hidden(file.name)
 
 
-def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
+def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> Iterator[Part]:
     images_in: Counter[str] = Counter()
-    pieces, tables_found, jsons = [], [], []
-    walk = source.walk()
-    while batch := list(islice(walk, settings.shard_rows)):
+    pieces, tables_found = [], []
+    for place, batch in (cut or Cut()).batches(source.walk(), lambda file: file.name, settings.shard_rows):
         others = [file for file in batch if not is_image(file.name)]
         images_in.update(posixpath.dirname(file.name) for file in batch if is_image(file.name))
         tables_found += [file for file in others if _may_list(file) or _is_metadata(file.name)]
-        jsons.append(storage.digest([file for file in others if suffix(file.name) == "json"]))
-        pieces.append((storage.digest(batch), "\0".join(file.name for file in batch)))  # one string: little memory
+        pieces.append((place, storage.digest(batch), "\0".join(file.name for file in batch)))  # one string: less memory
+    pieces.sort()
+    tables_found.sort()
 
     def listed() -> Iterator[str]:
-        return (name for _, names in pieces for name in names.split("\0") if is_image(name))
+        return (name for _, _, names in pieces for name in names.split("\0") if is_image(name))
 
     layout = Layout.of(images_in, settings.label_depth)
     fields = {} if settings.sets_labels or settings.label_depth else _first_sidecar(source, listed())
@@ -70,18 +71,23 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
         nearby = tables_found if has_people else [*tables_found, *hints.tables_above(source)]
         hints.refuse_unused_tables(source, nearby, listed, images_in.total(), layout, settings)
     joined = tuple(Join.beside(source, name) for name in metadata)
-    for number, (stamp, names) in enumerate(pieces):
-        # An image's .json may fall into the part before or after it.
-        inputs = (stamp, layout, field and (field, jsons[max(number - 1, 0) : number + 2]))
-        yield Part(inputs, partial(_read, source, layout, field, names, settings.shard_rows), origin, tables=joined)
+    for place, stamp, names in pieces:
+        # An image's .json may be in another part.
+        jsons = field and storage.digest(field, [source.file(_sidecar_name(name)) for name in names.split("\0")])
+        read = partial(_read, source, layout, field, names, settings.shard_rows)
+        yield Part((stamp, layout, jsons), read, origin, tables=joined, scrape=place.scrape)
 
 
 def _first_sidecar(source: Source, names: Iterable[str]) -> dict[str, Any]:
     return next(filter(None, (sidecars.parse(_sidecar(source, name)) for name in islice(names, 8))), {})
 
 
+def _sidecar_name(image: str) -> str:
+    return f"{image.rpartition('.')[0]}.json"
+
+
 def _sidecar(source: Source, name: str) -> str:
-    content = read_image(source, f"{name.rpartition('.')[0]}.json").get("image", b"")
+    content = read_image(source, _sidecar_name(name)).get("image", b"")
     return content.decode("utf-8-sig", "backslashreplace").strip()
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from curation import storage
 from curation.data import hints, listings
+from curation.data.cuts import Cut
 from curation.data.files import File, Source
 from curation.data.formats.folder import read_image
 from curation.data.joins import ANCHOR_ROWS
@@ -82,7 +83,7 @@ def files(source: Source, settings: IngestSettings) -> Iterator[File]:
     yield from map(_root(source, settings).file, images(source, settings))
 
 
-def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
+def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> Iterator[Part]:
     root = _root(source, settings)
     paths = list(islice(images(source, settings), ANCHOR_ROWS))
     if all(root.file(path).size < 0 for path in paths) and (found := hints.image_root(source, paths)) not in (
@@ -93,12 +94,18 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
             f"The images of {source}, such as {paths[0]}, are not in {root.folder}: "
             f"add {hints.setting('image_root', found)}"
         )
+    made, cut = [], cut or Cut()
     for name in source.members:
         listing = _listing(source.only(name), settings)
-        records = listing.records()
-        while batch := list(islice(records, settings.shard_rows)):
+        for place, batch in cut.batches(listing.records(), partial(_line, name), settings.shard_rows):
             inputs = storage.digest(batch, [root.file(record[PATH]) for record in batch])
-            yield Part(inputs, partial(_read, root, next(tables(batch, len(batch)))), listing.origin, name)
+            read = partial(_read, root, next(tables(batch, len(batch))))
+            made.append((place, Part(inputs, read, listing.origin, name, (), place.scrape)))
+    return (part for _, part in sorted(made, key=lambda pair: pair[0]))
+
+
+def _line(member: str, record: Record) -> str:
+    return f"{member}\0{record[PATH]}"
 
 
 def _read(root: Source, rows: pa.Table) -> Iterator[pa.Table]:
