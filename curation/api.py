@@ -94,11 +94,12 @@ def upgrade(folder: Name) -> None:
     project.upgrade(Path(folder))
 
 
-def gc(runs: Inputs, *, all_named: bool = False) -> tuple[int, int]:
+def gc(runs: Inputs, *, all_named: bool = False, skip_missing: bool = False) -> tuple[int, int]:
     """Delete from the store of these runs what none of them, and no commit, needs. Returns the files and the bytes."""
     from curation.commands.gc import collect
 
-    return collect([Run.open(Path(run)) for run in ([runs] if isinstance(runs, Name) else runs)], all_named)
+    folders = [runs] if isinstance(runs, Name) else runs
+    return collect([Run.open(Path(folder)) for folder in folders], all_named, skip_missing)
 
 
 def clean(

@@ -217,9 +217,10 @@ def forget(
 def gc(
     runs: Annotated[list[Path], Argument(metavar="DIR...", help="The runs and projects that use one store.")],
     all_named: Annotated[bool, Option("--all-named", help="No other run uses their runtime.store.")] = False,
+    skip_missing: Annotated[bool, Option("--skip-missing", help="Give up commits whose outputs DVC lacks.")] = False,
 ) -> None:
     """Delete from the store what no run and no commit needs, and the checkpoints that training resumes from."""
-    files, size = curation.gc(runs, all_named=all_named)
+    files, size = curation.gc(runs, all_named=all_named, skip_missing=skip_missing)
     echo(f"Deleted {files:,} files, of {size / 2**20:,.1f} MiB, from the store.")
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -17,7 +17,7 @@ STAGES = ("ingest", "extract")  # those that have a manifest
 CLEARED = ("ingest", "embeddings", "training")  # receipts are small, and spare reading the sources again
 
 
-def collect(runs: Sequence[Run], all_named: bool = False) -> tuple[int, int]:
+def collect(runs: Sequence[Run], all_named: bool = False, skip_missing: bool = False) -> tuple[int, int]:
     """The numbers of files and of bytes that were deleted. `all_named` says that no other run uses their store."""
     if len(stores := sorted({run.store for run in runs})) != 1:
         raise CurationError(f"Name runs of one store. These have {' and '.join(stores) or 'none'}.")
@@ -32,7 +32,7 @@ def collect(runs: Sequence[Run], all_named: bool = False) -> tuple[int, int]:
             locks.enter_context(draft.locked(run))
             run.check("ingest")
             manifests += [run.stored(name) for name in STAGES if run.path(name).exists()]
-            manifests += _committed(run.project, run.store) if run.project else []
+            manifests += _committed(run.project, run.store, skip_missing) if run.project else []
         needed = {f"{stores[0]}/{name}" for name in store.needed(stores[0], manifests)}
         spare = [file for name in CLEARED for file in storage.files_under(f"{stores[0]}/{name}") if file not in needed]
         size = sum(map(storage.size, spare))
@@ -41,7 +41,7 @@ def collect(runs: Sequence[Run], all_named: bool = False) -> tuple[int, int]:
     return len(spare), size
 
 
-def _committed(project: Path, store: str) -> Iterator[Manifest]:
+def _committed(project: Path, store: str, skip_missing: bool) -> Iterator[Manifest]:
     """Those of the commits whose shards DVC does not have itself."""
     from dvc.api import DVCFileSystem
 
@@ -53,14 +53,14 @@ def _committed(project: Path, store: str) -> Iterator[Manifest]:
             continue
         for name in (name for name in STAGES if name in outs and outs[name]["md5"] not in seen):
             seen.add(outs[name]["md5"])
-            files = DVCFileSystem(str(project), rev=commit)
-            path = files.from_os_path(str(project / PROJECT_OUTPUTS / name / MANIFEST_FILE))
             try:
-                with suppress(FileNotFoundError):  # `dvc gc` has let this commit go
-                    yield Manifest.of(json.loads(files.cat_file(path)), store)
+                with closing(DVCFileSystem(str(project), rev=commit)) as files:
+                    manifest = json.loads(files.cat_file(f"/{PROJECT_OUTPUTS}/{name}/{MANIFEST_FILE}"))
             except Exception as error:  # DVC's own, and those of its remotes' clients
+                if skip_missing:
+                    continue
                 raise CurationError(
-                    f"Cannot tell what commit {commit[:7]} needs, so nothing was deleted: {error}"
+                    f"Nothing was deleted: DVC cannot give the manifest of commit {commit[:7]} ({error}). Have it "
+                    "pushed, or give up such commits with --skip-missing."
                 ) from error
-            finally:
-                files.close()
+            yield Manifest.of(manifest, store)

@@ -54,10 +54,10 @@ class Site:
         self.overrides.write_text("\n".join(["verdict,a,b", *lines, ""]))
         return self.overrides
 
-    def scrape(self, folder):
+    def scrape(self, folder, start=20):
         """Two more photos of each person, and two newcomers whose names sort first. Returns the files' contents."""
-        shots = {name: (person, range(20, 22)) for person, name in enumerate(NAMES)}
-        shots |= {"Aaron": (50, range(8)), "Abe": (51, range(8))}
+        shots = {name: (person, range(start, start + 2)) for person, name in enumerate(NAMES)}
+        shots |= {name: (person, range(start, start + 8)) for person, name in enumerate(["Aaron", "Abe"], 50)}
         files = {folder / name / f"{name}-{n}.jpg": photo(who, n) for name, (who, some) in shots.items() for n in some}
         for file, content in files.items():
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -67,8 +67,8 @@ class Site:
     def clean(self, out=None, sources=None, **options):
         return curation.clean(sources or self.faces, out or self.out, model=self.model, **options)
 
-    def export(self, run=None):
-        curation.export(run or self.out, "parquet", file := self.root / "export.parquet")
+    def export(self, run=None, **filters):
+        curation.export(run or self.out, "parquet", file := self.root / "export.parquet", **filters)
         try:
             return pl.read_parquet(file)
         finally:
