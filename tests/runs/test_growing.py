@@ -199,7 +199,7 @@ def test_a_project_follows_the_label_map_that_dvc_deletes(scrape, tmp_path, monk
     assert mark == same_mark
     assert second.items() > {name: first[name] for name in named(*range(1, 20))}.items()
 
-    (folder / "params.yaml").write_text(params.replace("loss: adaface", "start_from: outputs/retrain"))
+    (folder / "params.yaml").write_text(params.replace("start_from: null", "start_from: outputs/retrain"))
     with pytest.raises(CurationError, match="DVC deletes"):
         project.run_stage("fingerprint")
 
