@@ -17,6 +17,7 @@ ROUNDS = (16, 48, 128, 256)  # pairs seen by the end of each. An alternative lea
 MATCH_SIGMAS = 3.5  # above the pairs of different labels, a pair shows one person. Others say nothing of the teacher
 COPY_COSINE = 0.9  # above it, a pair is one picture twice, which matches however it is fed
 MIN_MATCHES = 12
+FACE_SIGMAS = 4.5  # a face model's matches lie further out than this on average; chance matches do not
 MIN_GAIN, SURE_ERRORS = 0.025, 4.0  # a clear gain: its share of the separation, and its standard errors
 
 Embed = Callable[[Preprocessing, slice], np.ndarray]  # the features of some pairs, as P x 2 x D
@@ -33,12 +34,12 @@ class Comparison:
 
     @property
     def clearly_better(self) -> bool:
-        enough = self.matches >= MIN_MATCHES and self.other > MATCH_SIGMAS + 0.5
+        enough = self.matches >= MIN_MATCHES and self.other > FACE_SIGMAS
         return enough and self.other - self.stated > max(MIN_GAIN * self.other, SURE_ERRORS * self.error)
 
     @property
     def hopeless(self) -> bool:
-        return self.other - self.stated + 2 * self.error < MIN_GAIN * self.other
+        return self.other < FACE_SIGMAS or self.other - self.stated + 2 * self.error < MIN_GAIN * self.other
 
 
 def _scores(features: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,8 +55,8 @@ def compare(stated: np.ndarray, other: np.ndarray, label: np.ndarray) -> Compari
     """From the features of P pairs under each preprocessing, P x 2 x D, and the label of each pair."""
     cosines, sigmas = np.stack([_scores(stated, label), _scores(other, label)], 1)
     first, second = sigmas[:, (sigmas.max(0) > MATCH_SIGMAS) & (cosines.max(0) < COPY_COSINE)]
-    if len(first) < 3:  # too few to tell: worth more pairs only while few have been seen
-        return Comparison(0, 0, np.inf if len(label) < ROUNDS[1] else -1, len(first))
+    if len(first) < 3:
+        return Comparison(0, 0, np.inf, len(first))
     return Comparison(first.mean(), second.mean(), (second - first).std(ddof=1) / len(first) ** 0.5, len(first))
 
 
@@ -84,7 +85,8 @@ def better(embed: Embed, stated: Preprocessing, label: np.ndarray) -> tuple[Prep
                 result = compare(features(best, pairs), features(other, pairs), label[:pairs])
             except NotFinite:
                 return None
-            if result.hopeless or (result.clearly_better and pairs > ROUNDS[0]):
+            first = pairs <= ROUNDS[0]  # too few to be sure of a gain, or under noise to show any match
+            if (result.hopeless and result.matches >= 3) if first else (result.hopeless or result.clearly_better):
                 break
         return result if result.clearly_better else None
 
