@@ -34,7 +34,7 @@ class Filters:
 class Selection:
     manifest: Manifest
     kept: np.ndarray  # a mask over its rows
-    labels: np.ndarray  # of the kept rows: dense from 0, in the order of the label map's
+    labels: np.ndarray  # of the kept rows: dense from 0
     identities: pa.ChunkedArray  # a name for each label
 
 
@@ -48,6 +48,10 @@ def select(run: Run, filters: Filters) -> Selection:
     if not (kept := _filtered(run, labels, kept, filters)).any():
         raise CurationError(f"No image of {run.label_map} passes the filters: lower the least confidence or images.")
     used, dense = np.unique(labels[kept], return_inverse=True)
+    if run.config.merge.previous:  # the last people fill the gaps, so that all others keep their numbers
+        number = used.copy()
+        number[used >= len(used)] = np.setdiff1d(np.arange(len(used)), used)
+        used, dense = used[np.argsort(number)], number[dense]
     named = schema.read_table(run.label_map, ["label", "identity"])
     numbers, first = np.unique(np.asarray(named["label"].fill_null(-1)), return_index=True)
     return Selection(manifest, kept, dense, named["identity"].take(first[np.searchsorted(numbers, used)]))

@@ -60,6 +60,13 @@ def set_aside(run: Run, without: pl.DataFrame | None = None) -> None:
             else:
                 pl.read_parquet(original, columns=COLUMNS).join(without, ["source", "key"], "anti").write_parquet(copy)
         private.restrict(run.out / COPY, run.config.runtime.shared)
+    elif (
+        run.project and not file(run) and (lock := run.project / "dvc.lock").exists() and LABEL_MAP in lock.read_text()
+    ):
+        raise CurationError(
+            f"merge.previous follows {own}, which is missing, so everyone would get a new number: run `dvc pull` or "
+            "`dvc checkout` first, or set merge.previous to null for one run."
+        )
 
 
 def load(run: Run, images: pl.DataFrame) -> Earlier | None:

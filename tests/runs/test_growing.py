@@ -126,6 +126,10 @@ def test_people_keep_their_numbers_and_newcomers_fill_the_gaps(scrape, tmp_path)
     left = numbers(curation.clean(may, out, overrides=file, **follow))
     assert left == {name: number for name, number in first.items() if number not in (3, 5)}
 
+    curation.export(out, "parquet", exported := tmp_path / "exported.parquet")
+    moved = set(pl.read_parquet(exported).select("identity", "label").rows()) - left.items()
+    assert sorted((left[name], number) for name, number in moved) == [(18, 3), (19, 5)]
+
     stays = next(iter(left))
     june = scrape("june", {"a new name": int(stays[1:])} | named(30, 31, 32), photos=20)
     second = numbers(results := curation.clean([june, may], out, overrides=file, **follow))
@@ -198,6 +202,11 @@ def test_a_project_follows_the_label_map_that_dvc_deletes(scrape, tmp_path, monk
     second, same_mark = repro()
     assert mark == same_mark
     assert second.items() > {name: first[name] for name in named(*range(1, 20))}.items()
+
+    shutil.rmtree(folder / "outputs")
+    (folder / "dvc.lock").write_text("path: outputs/label_map.parquet")
+    with pytest.raises(CurationError, match="dvc pull"):
+        project.run_stage("fingerprint")
 
     (folder / "params.yaml").write_text(params.replace("start_from: null", "start_from: outputs/retrain"))
     with pytest.raises(CurationError, match="DVC deletes"):

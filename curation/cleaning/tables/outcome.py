@@ -64,7 +64,8 @@ class Outcome:
     @cached_property
     def own_label(self) -> np.ndarray:
         """Each image's label within its source, dense from 0. `Evidence.given` may join those of several sources."""
-        return np.unique(pair_codes(self.evidence.given, self.source), return_inverse=True)[1]
+        given = self.evidence.given
+        return np.unique(pair_codes(given, self.source), return_inverse=True)[1] if self.source.any() else given
 
     def describe(self, image: np.ndarray, other: np.ndarray) -> dict[str, pl.Series]:
         """The columns that name two images."""
