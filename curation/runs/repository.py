@@ -29,7 +29,7 @@ def versions(project: Path, name: str, *, history: bool) -> Iterator[tuple[str, 
     from dulwich.repo import Repo
 
     try:
-        git = Repo.discover(str(project))
+        git = Repo.discover(str(project := project.resolve()))
     except NotGitRepository:
         return
     with git:

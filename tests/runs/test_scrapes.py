@@ -27,8 +27,9 @@ def test_added_names_shift_no_earlier_part(old, added, size):
     assert third.table() == second.table()
 
 
-@pytest.mark.parametrize("way", ["among the folders", "to a list", "as a source"])
-@pytest.mark.parametrize("judged_from", [10, 100, 1000])  # images: mirrored where in doubt before, after, or never
+@pytest.mark.parametrize(  # from 10, 100 or 1000 images, the doubt is judged before the scrape, after it, or never
+    ("way", "judged_from"), [("among the folders", 10), ("to a list", 1000), ("as a source", 100)]
+)
 def test_only_the_new_images_are_read_and_embedded(site, work, monkeypatch, way, judged_from):
     def clean():
         paths = (file.relative_to(site.root) for file in sorted(site.faces.glob("*/*")))

@@ -160,6 +160,21 @@ def test_a_clone_without_faces_or_model_is_read_reviewed_and_run(site, start, tm
     assert (numbers["images"], numbers["kept"], numbers["people"], len(numbers)) == (98, 97, 12, 5)
 
 
+def test_a_teammate_with_the_sources_comes_to_the_same_shards_and_embeds_nothing(site, start, tmp_path, work):
+    project = start({"ingest.shard_rows": 32})
+    project.run(*CLEANING[:2])
+    site.scrape(site.faces)
+    project.run()
+    project.publish("grown")
+    clone = project.clone(tmp_path / "far" / "away")
+    shutil.copytree(site.faces, tmp_path / "far" / "faces")
+    shutil.copy(site.model, tmp_path / "far")
+    work.clear()
+    clone.run(*CLEANING[:5])
+    assert work.read and not work.embedded
+    assert clone.dvc("status", ["extract", "shards", "merge"]) == {}
+
+
 def test_no_checkout_or_pull_brings_back_someone_who_was_forgotten(site, start, tmp_path):
     project, ada = start(), site.photo(0, 0)
     project.run()
