@@ -53,6 +53,7 @@ def test_a_set_without_labels_is_clustered_when_asked(tmp_path):
     results = curation.clean(VECTORS, tmp_path, settings={"ingest.labels": "none"})
     assert label_error(results.label_map.collect()["label"].to_numpy(), PERSON) < 0.01
     assert results.summary["verdict"].startswith("400 images without labels were clustered into 40 people")
+    assert results.summary["noise"]["total"] == 0
 
 
 def test_one_persons_faces_can_be_embedded(tmp_path, picture, plant, untrained_model):

@@ -35,7 +35,7 @@ def summarise(
         "labels": {"before": len(decisions.main), "after": len(outcome.numbering.name)},
         "duplicates": {"within_labels": len(copies) - across, "across_labels": across},
         **counts,
-        "noise": _noise_found(outcome, joined),
+        "noise": _noise_found(outcome, joined, labelled),
         "sources": _sources(outcome) | {"joined": int(joined.sum())},
         "noise_left": _noise_left(outcome) if fit and not fit.weak else None,
         "rates": fit and _rates(fit),
@@ -71,8 +71,11 @@ def _sources(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _noise_found(outcome: Outcome, joined: np.ndarray) -> dict[str, float]:
-    """By what was done, whether the cleaner or an override decided it. Removing a person repairs no noise."""
+def _noise_found(outcome: Outcome, joined: np.ndarray, labelled: bool) -> dict[str, float]:
+    """By what was done, whether the cleaner or an override decided it. Removing a person repairs no noise.
+
+    Where there were no labels, none was wrong: only junk counts.
+    """
     decisions, suspicion = outcome.decisions, outcome.evidence.placement["suspicion"]
     dropped = decisions.did(Action.DROP) & ~outcome.removed
     junk = (suspicion >= 0) & (suspicion != REASONS.index(Reason.LOOSE_SUBCENTER))
@@ -83,7 +86,7 @@ def _noise_found(outcome: Outcome, joined: np.ndarray) -> dict[str, float]:
         "second_person": decisions.did(Action.SPLIT),
         "second_label": decisions.did(Action.MERGE) & ~joined,
     }
-    shares = {kind: float(images.mean()) for kind, images in kinds.items()}
+    shares = {kind: float(images.mean()) if labelled or kind == "junk" else 0.0 for kind, images in kinds.items()}
     return shares | {"total": sum(shares.values())}
 
 
