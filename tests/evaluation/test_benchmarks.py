@@ -239,3 +239,21 @@ def test_identification_of_real_faces_in_each_layout(probe, gallery, distractor,
     place(probe, 6, 0, people[6][0])
     with pytest.raises(CurationError, match="no image of 1 probed"):
         evaluate(None, tmp_path)
+
+
+@pytest.mark.parametrize("by_table", [False, True])
+def test_people_that_are_named_beside_the_images_are_not_taken_from_the_folders(tmp_path, by_table):
+    paths = [f"shard{n % 2}/{n}.png" for n in range(12)]
+    for n, path in enumerate(paths):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (112, 112), (n, 0, 0)).save(tmp_path / path)
+        if not by_table:
+            (tmp_path / path).with_suffix(".json").write_text(f'{{"label": {n // 4}}}')
+    if by_table:
+        rows = "".join(f"{path},{n // 4}\n" for n, path in enumerate(paths))
+        (tmp_path / "metadata.csv").write_text(f"file_name,label\n{rows}")
+
+    def embed(images):
+        return np.eye(3, dtype=np.float32)[[np.asarray(image)[0, 0, 0] // 4 for image in images]]
+
+    assert benchmarks.evaluate(embed, EvaluateSettings(pairs=str(tmp_path))).metrics["accuracy"] == 1
