@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -27,13 +27,18 @@ def setting(name: str, value: object) -> str:
     return f"--set {shlex.quote(f'ingest.{name}={value}')}"
 
 
-def label_pattern(paths: Sequence[str]) -> str | None:
-    """Advice on the part of these paths that takes most values, without being different for each."""
+def label_pattern(paths: Sequence[str], refused: Collection[str] = ()) -> str | None:
+    """Advice on the part of these paths that takes most values, without being different for each.
+
+    A part that gives only the `refused` labels again is no advice.
+    """
     patterns = [FOLDER_PATTERN, "([^/]+)[_-][^/_-]+$"]
     patterns += [f"(?:^|/)(?:[^/_]+_){{{skipped}}}([^/_.]+)[^/]*$" for skipped in range(4)]
     found = []
     for pattern in patterns:
         labels = [match[1] for path in paths if (match := re.search(pattern, path))]
+        if all(label in refused for label in labels):
+            continue
         if len(labels) >= 0.9 * len(paths) and 2 < len(set(labels)) < 0.8 * len(paths):
             found.append((len(set(labels)), pattern, list(dict.fromkeys(labels))[:3]))
     if not found:

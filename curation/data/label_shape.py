@@ -1,6 +1,6 @@
 """What was read as labels, in words; and the shapes that people's labels never have."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -45,14 +45,14 @@ class LabelShape:
     def refusal(self, why: str, advice: str | None = None) -> CurationError:
         return CurationError(
             f"The labels of {self.source} are not people: {why}. It has {self}.\n"
-            f"{advice or how_to_label(self.origin, self.keys)}\n"
+            f"{advice or how_to_label(self.origin, self.keys, set(self.sizes['label']))}\n"
             "To clean these labels all the same, make ingest.labels `unchecked`."
         )
 
 
-def how_to_label(origin: Origin, keys: Sequence[str]) -> str:
-    pattern = hints.label_pattern(keys) if origin.is_tree else None
-    sentences = [pattern and f"{pattern}\n", origin.change and f"{origin.change} "]
+def how_to_label(origin: Origin, keys: Sequence[str], refused: Collection[str] = ()) -> str:
+    pattern = hints.label_pattern(keys, refused) if origin.is_tree else None
+    sentences = [pattern and f"{pattern}\n", origin.change and f"{origin.change} ".replace("\n ", "\n")]
     return "".join(filter(None, sentences)) + "If the faces have no labels, ingest.labels=none clusters them."
 
 

@@ -1,9 +1,10 @@
 """Text files that list images or labels: CSV with a header, and the headerless lists of the face toolkits."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ CORNERS = ["left", "top", "right", "bottom"]
 ALIGNED = "aligned"  # InsightFace's first column: 1 marks a crop
 MAX_MISFIT = 0.3  # of ten unnamed numbers that are taken as landmarks
 FLOAT = re.compile(r"-?\d+([.,](?!\d{3}$)\d+|([.,]\d+)?[eE][-+]?\d+)")  # but not 1.000, which may be a thousand
+NEEDS_QUOTES = re.compile(r"[][,{}#?]|: ")  # as an item of a YAML list
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
 
@@ -51,6 +53,15 @@ class Listing:
         """A record for each row, without the image."""
         return (self._record(row.values, row.line) for row in self.table.rows())
 
+    def _path(self, row: dict[str, str]) -> str:
+        return row.get(self.path or "", "").replace("\\", "/").removeprefix("./")
+
+    @cached_property
+    def _folders(self) -> splits.Folders:
+        return splits.Folders(
+            lambda: (self._path(dict(zip(self.names, row.values, strict=False))) for row in self.table.rows())
+        )
+
     def _record(self, cells: list[str], line: int) -> Record:
         row = dict(zip(self.names, cells, strict=False))
         label = row.get(self.label, "") if self.label else ""
@@ -58,7 +69,7 @@ class Listing:
             label = f"{number:.0f}"
         record: Record = {"label": label}
         if self.path:
-            record["key"] = record[PATH] = row.get(self.path, "").replace("\\", "/").removeprefix("./")
+            record["key"] = record[PATH] = self._path(row)
         if self.key:
             record["key"] = row.get(self.key, "")
         if any("\n" in text for text in record.values()):
@@ -72,14 +83,15 @@ class Listing:
             return {**record, "label": None, **rejected(Cause.DAMAGED_RECORD, detail)}
         if self.geometry and not (self.is_toolkits and row.get(ALIGNED) == "1"):
             record |= self.geometry.of(row)
-        if self.path and (split := splits.in_path(record[PATH], label)):
+        if self.path and (split := self._folders.split(record[PATH], label)):
             record[splits.COLUMN] = split
         return record | {new: row.get(name, "") for name, new in self.extras.items()}
 
 
 def spelt(names: Sequence[str]) -> str:
     """As `--set` takes a list."""
-    return f"[{','.join(name or '_' for name in names)}]"
+    items = (json.dumps(name, ensure_ascii=False) if NEEDS_QUOTES.search(name) else name or "_" for name in names)
+    return f"[{','.join(items)}]"
 
 
 def is_path(cell: str) -> bool:

@@ -63,12 +63,16 @@ class Layout:
         return cls(sum(folders(level) == 1 for level in range(1, chosen)), chosen, split_level, split_names)
 
     @property
+    def level(self) -> int:
+        """As `ingest.label_depth` counts it."""
+        return self.depth + (self.split_level is not None and self.split_level < self.depth)
+
+    @property
     def origin(self) -> Origin:
-        level = self.depth + (self.split_level is not None and self.split_level < self.depth)
         change = (
             "Set ingest.label_depth to the folder level that names people, or ingest.label_pattern or ingest.tables."
         )
-        return Origin(f"folder level {level}", change, "the image is not in a person's folder", is_tree=True)
+        return Origin(f"folder level {self.level}", change, "the image is not in a person's folder", is_tree=True)
 
     def label(self, name: str) -> str:
         return "/".join(_without(name.split("/")[:-1], self.split_level)[self.start : self.depth])

@@ -1,14 +1,19 @@
 """Labels, splits and boxes from paths, from tables and from the files beside the images."""
 
 import json
+import re
+import shlex
 import zipfile
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import curation
+from curation.config import assign, parse_assignments, validate
+from curation.data import hints
 from curation.errors import CurationError
 
 
@@ -169,3 +174,60 @@ def test_test_splits_are_not_trained_on(tmp_path, picture, plant, monkeypatch):
     with pytest.raises(StopIteration) as given:
         curation.train(plant(tmp_path / "faces", dict.fromkeys(names, picture(0))), tmp_path / "out")
     assert given.value.value == dict(zip(names, [-1, 0, 1, -1], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("folders", "absolute", "expected"),
+    [
+        (["Val", "Dev", "Ann"], False, [None] * 3),
+        (["dev/ann", "dev/bob"], True, [None] * 2),
+        (["dev/train/Val", "dev/train/bob", "dev/test/ann"], True, ["train", "train", "test"]),
+        (["val", "train"], False, ["val", "train"]),
+        (["test/ann", "test/bob"], False, ["test"] * 2),
+    ],
+)
+def test_a_listed_folder_is_a_split_only_among_splits(tmp_path, plant, picture, read, folders, absolute, expected):
+    paths = [f"{folder}/{n}.jpg" for n, folder in enumerate(folders)]
+    plant(tmp_path, {path: picture(n) for n, path in enumerate(paths)})
+    rows = [f"{tmp_path / path if absolute else path},{n}" for n, path in enumerate(paths)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label", *rows]))
+    assert [row.get("split") for row in read(tmp_path / "list.csv").rows] == expected
+
+
+def test_train_and_test_are_splits_beside_two_other_folders(tmp_path, plant, picture, read):
+    names = ["extra", "more", "test", "train"]
+    result = read(plant(tmp_path, {f"{split}/{who}/0.jpg": picture(0) for split in names for who in "ab"}))
+    assert {(row["split"], row["label"]) for row in result.rows} == {(split, who) for split in names for who in "ab"}
+
+
+def advised(refusal):
+    [assignment] = shlex.split(re.search("add --set (.*)", str(refusal.value))[1])
+    return validate(assign({"sources": ["x"]}, parse_assignments([assignment]))).ingest
+
+
+def test_an_advised_table_may_have_any_name(flat, read):
+    (table := flat.parent / "who, v2 [new].txt").write_text(lines("{path} {label}"))
+    with pytest.raises(CurationError) as refusal:
+        read(flat)
+    assert advised(refusal).tables == (str(table),)
+
+
+def test_a_json_field_that_is_not_the_person_leads_back_to_the_folders(tmp_path, plant, faces, read):
+    plant(tmp_path, {path: image for path, _, image in faces})
+    plant(tmp_path, {path.replace("jpg", "json"): b'{"class": "face"}' for path, _, _ in faces})
+    with pytest.raises(CurationError) as refusal:
+        read(tmp_path, labels="checked")
+    assert read(tmp_path, label_depth=advised(refusal).label_depth).labels == {path: who for path, who, _ in faces}
+
+
+def test_refused_labels_are_not_advised_again():
+    keys = [f"{'abc'[n % 3]}/{n}.jpg" for n in range(12)]
+    assert hints.label_pattern(keys) and hints.label_pattern(keys, set("abc")) is None
+
+
+@pytest.mark.parametrize("kind", ["<f2", "<f8", ">f4"])
+def test_raw_features_of_another_type_are_refused(tmp_path, read, kind):
+    np.random.default_rng(0).normal(size=(12, 64)).astype("<f4").astype(kind).tofile(tmp_path / "x.bin")
+    (tmp_path / "x.txt").write_text(lines("{label}"))
+    with pytest.raises(CurationError, match="does not hold little-endian float32"):
+        read(tmp_path / "x.bin")

@@ -58,13 +58,16 @@ def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> I
         return (name for _, _, names in pieces for name in names.split("\0") if is_image(name))
 
     layout = Layout.of(images_in, settings.label_depth)
-    fields = {} if settings.sets_labels or settings.label_depth else _first_sidecar(source, listed())
+    fields = {} if settings.sets_labels or settings.label_depth else first_sidecar(source, listed())
     field = sidecars.label_field(fields, settings.label_column)
     metadata = [file.name for file in tables_found if settings.tables is None and _is_metadata(file.name)]
     has_people = len({layout.label(f"{name}/") for name in images_in}) > 1
     if has_people:  # the folders will do, so a file of that name which lists no images is the user's own business
         metadata = [name for name in metadata if lists_images(source.only(name), settings)]
     origin = sidecars.origin(fields, field) if field or (fields and not has_people) else layout.origin
+    if field and has_people:
+        change = f"{origin.change} If the folders name the people, add {hints.setting('label_depth', layout.level)}"
+        origin = origin._replace(change=f"{change}\n")
     if fields and settings.label_column and not field:
         raise CurationError(f"The .json files of {source} have no `{settings.label_column}`. {origin.change}")
     if settings.tables is None and not (metadata or field):
@@ -78,15 +81,15 @@ def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> I
         yield Part((stamp, layout, jsons), read, origin, tables=joined, scrape=place.scrape)
 
 
-def _first_sidecar(source: Source, names: Iterable[str]) -> dict[str, Any]:
-    return next(filter(None, (sidecars.parse(_sidecar(source, name)) for name in islice(names, 8))), {})
+def first_sidecar(source: Source, names: Iterable[str]) -> dict[str, Any]:
+    return next(filter(None, (sidecars.parse(sidecar(source, name)) for name in islice(names, 8))), {})
 
 
 def _sidecar_name(image: str) -> str:
     return f"{image.rpartition('.')[0]}.json"
 
 
-def _sidecar(source: Source, name: str) -> str:
+def sidecar(source: Source, name: str) -> str:
     content = read_image(source, _sidecar_name(name)).get("image", b"")
     return content.decode("utf-8-sig", "backslashreplace").strip()
 
@@ -95,7 +98,7 @@ def _read(source: Source, layout: Layout, field: str | None, names: str, rows: i
     def read(name: str) -> Record:
         record = read_image(source, name)
         if field:
-            record |= sidecars.record(sidecars.parse(text := _sidecar(source, name)), field) | {"json": text}
+            record |= sidecars.record(sidecars.parse(text := sidecar(source, name)), field) | {"json": text}
         return record
 
     return tables((layout.record(name, partial(read, name)) for name in names.split("\0")), rows)

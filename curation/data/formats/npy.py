@@ -22,6 +22,8 @@ from curation.errors import CurationError
 LABEL_SUFFIXES = ("txt", "csv", "tsv", "lst", "npy", "meta")
 RAW_SUFFIXES = ("bin", "f32")
 RAW_DIMENSIONS = range(16, 8193)
+RAW_SAMPLE_BYTES = 1 << 18
+MAX_EXPONENT_SPREAD = 16  # of the middle 80% of raw values: 4 for normal ones, and 30 for float16 that is misread
 
 
 class Matrix(NamedTuple):
@@ -106,6 +108,14 @@ def _matrix(source: Source, settings: IngestSettings) -> Matrix:
         raise CurationError(
             f"{source} has {size:,} bytes, which is not a row of float32 values for each of the {rows:,} labels of "
             f"{label_file}."
+        )
+    with source.open(source.members[0]) as file:
+        sample = np.frombuffer(file.read(min(size, RAW_SAMPLE_BYTES)), "<f4")
+    exponents = np.frexp(sample[np.isfinite(sample) & (sample != 0)])[1]
+    if len(exponents) and np.ptp(np.percentile(exponents, [10, 90])) > MAX_EXPONENT_SPREAD:
+        raise CurationError(
+            f"{source} does not hold little-endian float32 features: read so, its values span many orders of "
+            "magnitude. If they are float16 or float64, save them as .npy, which states its type."
         )
     return Matrix(rows, dimension, False, np.dtype("<f4"), 0)
 
