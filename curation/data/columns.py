@@ -34,8 +34,9 @@ LANDMARK_COLUMNS = [
         for form in ("{axis}{point}", "p{point}{axis}")
     ),
     [point + axis for point in ("lefteye", "righteye", "nose", "leftmouth", "rightmouth") for axis in "xy"],
+    [f"{axis}{point}" for point in range(5) for axis in "xy"],
 ]
-CORNER_COLUMNS = ["left top right bottom", "xmin ymin xmax ymax", "x1 y1 x2 y2"]
+CORNER_COLUMNS = ["left top right bottom", "xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1"]
 SIZE_COLUMNS = ["x y w h", "x y width height", "x1 y1 w h", "x1 y1 width height", "left top width height"]
 BOX_PREFIXES = ("", "box", "bbox", "face")
 RESERVED = {*COLUMNS, *schema.LABEL_MAP.names, "embedding", "norm", "source_key"}

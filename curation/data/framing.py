@@ -37,6 +37,8 @@ class Framing:
             return None
         if len(box) != 4 or not np.isfinite(box).all():
             raise ValueError("the box is not four numbers")
+        if 0 < max(box) <= 1:
+            raise ValueError("the box is in fractions of the image, and must be in pixels")
         return [*box[:2], box[0] + box[2], box[1] + box[3]] if self.boxes_have_size else box
 
 

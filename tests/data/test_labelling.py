@@ -14,6 +14,8 @@ import pytest
 import curation
 from curation.config import assign, parse_assignments, validate
 from curation.data import hints
+from curation.data.columns import Geometry, Header
+from curation.data.framing import Framing
 from curation.errors import CurationError
 
 
@@ -231,3 +233,23 @@ def test_raw_features_of_another_type_are_refused(tmp_path, read, kind):
     (tmp_path / "x.txt").write_text(lines("{label}"))
     with pytest.raises(CurationError, match="does not hold little-endian float32"):
         read(tmp_path / "x.bin")
+
+
+def test_points_may_be_numbered_from_zero():
+    names = [f"{axis}{point}" for point in range(5) for axis in "xy"]
+    assert Header(names).geometry() == Geometry(landmarks=names)
+    assert Header(names[:4]).geometry() == Geometry(landmarks=[], box=names[:4])
+
+
+def test_a_box_of_fractions_is_named_as_such():
+    with pytest.raises(ValueError, match="must be in pixels"):
+        Framing().box({"box": [0.1, 0.2, 0.6, 0.9]})
+
+
+def test_an_archive_whose_metadata_names_the_people_is_to_be_unpacked(flat, tmp_path, read):
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        archive.writestr("metadata.csv", lines("images/{path},{label}", "file_name,label\n"))
+        for file in flat.iterdir():
+            archive.write(file, f"images/{file.name}")
+    with pytest.raises(CurationError, match="names the people, unpack the archive"):
+        read(tmp_path / "set.zip", labels="checked")

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from curation.data.archives import members
 from curation.data.files import Source
+from curation.data.joins import METADATA_FILES
 from curation.data.records import Part, member_files, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image
@@ -23,8 +24,16 @@ def images(source: Source, settings: IngestSettings) -> Iterator[str]:
 def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
     for file in files(source, settings):
         member = source.only(file.name)
-        layout = Layout.of(Counter(map(posixpath.dirname, images(member, settings))), settings.label_depth)
-        yield Part(file, partial(_read, member, layout, settings.shard_rows), layout.origin, file.name)
+        images_in: Counter[str] = Counter()
+        unread = ""
+        for name, _ in members(member):
+            if is_image(name):
+                images_in[posixpath.dirname(name)] += 1
+            elif posixpath.basename(name).lower() in METADATA_FILES:
+                unread = f"If {name} names the people, unpack the archive and give its folder. "
+        layout = Layout.of(images_in, settings.label_depth)
+        origin = layout.origin._replace(change=unread + layout.origin.change)
+        yield Part(file, partial(_read, member, layout, settings.shard_rows), origin, file.name)
 
 
 def _read(source: Source, layout: Layout, rows: int) -> Iterator[pa.Table]:
