@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -141,6 +142,12 @@ def _still_held(run: Run, lines: set[int]) -> list[str]:
         f"the weights in {path}, until you retrain"
         for path in map(run.path, ("retrain", "model.onnx"))
         if path.exists()
+    ]
+    starts = (Path(name) for name in (run.config.teacher.start_from, run.config.retrain.start_from) if name)
+    held += [
+        f"the weights and people's centers in {earlier}, which training starts from, and in any remote that has it"
+        for earlier in dict.fromkeys(start if start.is_dir() else start.parent for start in starts)
+        if (earlier / "centers.parquet").exists()
     ]
     folder = f"{run.store}/training"
     if any(name.endswith(".safetensors") for name in storage.files_under(folder)):

@@ -1,6 +1,7 @@
 """Delete from a store what no run and no commit needs."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,6 +16,11 @@ from curation.runs.run import MANIFEST_FILE, PROJECT_OUTPUTS, SHARDS, Run
 
 STAGES = ("ingest", "extract")  # those that have a manifest
 CLEARED = ("ingest", "embeddings", "training")  # receipts are small, and spare reading the sources again
+# A store may be a folder that has the user's own `training` or `embeddings`. What we write there starts with a digest.
+OURS = re.compile(
+    r"ingest/\.?[0-9a-f]{32}\.parquet|embeddings/[0-9a-f]{20}/"
+    r"|training/([0-9a-f]{20}/|ray-[0-9a-f]{12}/|ranges/\.?[0-9a-f]{20})"
+)
 
 
 def collect(runs: Sequence[Run], all_named: bool = False, skip_missing: bool = False) -> tuple[int, int]:
@@ -33,8 +39,9 @@ def collect(runs: Sequence[Run], all_named: bool = False, skip_missing: bool = F
             run.check("ingest")
             manifests += [run.stored(name) for name in STAGES if run.path(name).exists()]
             manifests += _committed(run.project, run.store, skip_missing) if run.project else []
-        needed = {f"{stores[0]}/{name}" for name in store.needed(stores[0], manifests)}
-        spare = [file for name in CLEARED for file in storage.files_under(f"{stores[0]}/{name}") if file not in needed]
+        files = (file for folder in CLEARED for file in storage.files_under(f"{stores[0]}/{folder}"))
+        unneeded = {file.removeprefix(f"{stores[0]}/") for file in files} - store.needed(stores[0], manifests)
+        spare = [f"{stores[0]}/{name}" for name in unneeded if OURS.match(name)]
         size = sum(map(storage.size, spare))
         for file in spare:
             storage.remove(file)

@@ -19,7 +19,10 @@ def open_session(folder: Path, overrides: Path | None = None) -> Session:
     if run.project:
         verdicts.adopt(run, file)  # refuses any but the project's own
         if (pulled := run.manifest("ingest")).store != run.store and run.all_forgotten().among(pulled).any():
-            raise CurationError(f"This version shows people who have been forgotten since: {run.again}.")
+            raise CurationError(
+                "This version shows people who have been forgotten since: check out and pull a later one, or "
+                f"{run.again} where the sources are."
+            )
     return Session(run.out, file, lambda run: sequence.run_stages(run, "merge", "report"), extract.embeddings)
 
 

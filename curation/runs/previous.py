@@ -10,7 +10,7 @@ from curation import schema, storage
 from curation.cleaning.tables.numbering import Earlier
 from curation.config import LAST_RUN, absolute
 from curation.errors import CurationError
-from curation.runs import private, records
+from curation.runs import private, records, repository
 from curation.runs.names import NEW_NAME
 from curation.runs.run import LABEL_MAP, PROJECT_OUTPUTS, Run
 
@@ -66,6 +66,18 @@ def set_aside(run: Run, without: pl.DataFrame | None = None) -> None:
         raise CurationError(
             f"merge.previous follows {own}, which is missing, so everyone would get a new number: run `dvc pull` or "
             "`dvc checkout` first, or set merge.previous to null for one run."
+        )
+
+
+def refuse_behind(run: Run) -> None:
+    """After `git pull` alone, the label map at hand lacks the numbers that a teammate has given out since."""
+    if not (run.project and _is_own(run) and (own := file(run))):
+        return
+    wanted = repository.locked(run.project, "merge", f"{PROJECT_OUTPUTS}/{LABEL_MAP}")
+    if wanted and wanted != repository.md5(own) and not repository.is_cached(run.project, wanted):
+        raise CurationError(
+            "merge.previous would follow an older label map than this commit's, so people could get other numbers: "
+            f"run `dvc pull` first. If it was never pushed, set merge.previous to a copy of {own} for one run."
         )
 
 

@@ -1,10 +1,13 @@
 """What a DVC project's repository knows beyond its working folder: other commits, and whose experiment this is."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from ruamel.yaml import YAML
 
 CACHE = ".dvc/cache"
 EXPERIMENTS = (".dvc", "tmp", "exps")  # under which `dvc exp run --temp` and `--queue` copy the project
@@ -17,6 +20,26 @@ def home(project: Path) -> Path:
         return project
     copy = next(folder for folder in (project, *project.parents) if (folder / ".git").exists())
     return inside.parents[2] / project.relative_to(copy)
+
+
+def locked(project: Path, stage: str, path: str) -> str | None:
+    """The MD5 that dvc.lock has for a file that this stage reads or writes."""
+    lock = YAML(typ="safe").load(file.read_bytes()) if (file := project / "dvc.lock").exists() else None
+    entry = (lock or {}).get("stages", {}).get(stage, {})
+    return next((f.get("md5") for f in (*entry.get("deps", ()), *entry.get("outs", ())) if f["path"] == path), None)
+
+
+def md5(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def is_cached(project: Path, md5: str) -> bool:
+    """Whether this machine has made or pulled the file."""
+    from dvc.repo import Repo
+
+    with Repo(str(project)) as dvc:
+        return bool(dvc.cache.local.exists(md5))
 
 
 def versions(project: Path, name: str, *, history: bool) -> Iterator[tuple[str, bytes]]:

@@ -13,8 +13,8 @@ from curation.data.records import NOT_OPENED
 from curation.errors import CurationError
 from curation.models import locating
 from curation.progress import console
-from curation.runs import previous, records
-from curation.runs.run import SHARDS, Run
+from curation.runs import previous, records, repository
+from curation.runs.run import PROJECT_OUTPUTS, SHARDS, Run
 from curation.stages.table import STAGES, Stage
 
 NAME = "fingerprint"  # of the step that tells DVC of changes, and of its folder
@@ -82,3 +82,16 @@ def write(run: Run) -> None:
             content["forgotten"] = storage.digest(sorted(run.all_forgotten().hashes))
         schema.write_json(run.path(NAME) / f"{stage.name}.json", content)
     schema.write_json(run.path(NAME) / f"{SHARDS}.json", {"store_is_local": "://" not in run.store})
+
+
+def refuse_behind(run: Run) -> None:
+    """Without the sources, the last fingerprint is carried on. One of another commit must not get into dvc.lock."""
+    name = f"{NAME}/ingest.json"
+    if not (run.project and (run.out / name).exists() and sources.are_absent(run.config.sources)):
+        return
+    wanted = repository.locked(run.project, "ingest", f"{PROJECT_OUTPUTS}/{name}")
+    if wanted and wanted not in map(repository.md5, (run.out / name, run.path(NAME) / "ingest.json")):
+        raise CurationError(
+            "The outputs are not those of this commit, and the sources are not on this machine: run `dvc pull`, after "
+            "`git checkout dvc.lock` if a failed `dvc repro` has changed that file."
+        )

@@ -10,6 +10,7 @@ from dataclasses import replace
 import polars as pl
 
 from curation.config import Config, absolute
+from curation.data import sources
 from curation.errors import CurationError
 from curation.runs import draft, in_memory, previous, records, store, ties
 from curation.runs.run import IN_MEMORY, SETTINGS_FILE, SHARDS, Run
@@ -60,8 +61,10 @@ def start_repro(run: Run) -> None:
     with draft.publishing(run, [fingerprint.NAME]):
         store.prepare(run)  # before DVC deletes the shards that it tracks
         ties.tie_to_last_run(run)
+        previous.refuse_behind(run)
         previous.set_aside(run)
-        fingerprint.write(run.drafting(fingerprint.NAME))
+        fingerprint.write(drafted := run.drafting(fingerprint.NAME))
+        fingerprint.refuse_behind(drafted)
 
 
 def track_shards(run: Run) -> None:
@@ -88,6 +91,11 @@ def _bring_up_to_date(run: Run, stage: table.Stage, work: preflight.Work) -> Run
     wanted = replace(fingerprint.of(run, stage), inputs={name: records.digest(run.path(name)) for name in stage.inputs})
     if not stage.fills_store and _is_current(run, stage, wanted):
         return run
+    if "sources" in stage.settings and run.project and sources.are_absent(run.config.sources):
+        raise CurationError(
+            f"{run.config.sources[0]} does not exist. In a clone without the sources, a change to them, to the "
+            "settings of ingest or to who is forgotten needs a teammate who has them."
+        )
     run = run.drafting(*stage.outputs)
     with preflight.around_ingest(run, work) if "sources" in stage.settings else nullcontext():
         # Imported only now, so that a stage that does not use PyTorch does not wait for it.

@@ -175,6 +175,29 @@ def test_a_teammate_with_the_sources_comes_to_the_same_shards_and_embeds_nothing
     assert clone.dvc("status", ["extract", "shards", "merge"]) == {}
 
 
+@pytest.mark.parametrize("has_sources", [False, True])
+def test_a_teammate_who_pulled_with_git_alone_is_told_to_pull_the_outputs(site, start, tmp_path, has_sources):
+    project = start({"merge.previous": "last"})
+    project.run()
+    project.publish("first")
+    clone = project.clone(site.root / "clone" if has_sources else tmp_path / "far" / "away")
+    site.scrape(site.faces)
+    project.run()
+    project.publish("second")
+    clone.git("pull")
+
+    with pytest.raises(CurationError, match="run `dvc pull`"):
+        clone.run("fingerprint")
+    clone.dvc("pull")
+    clone.run("fingerprint")
+    assert list(clone.dvc("status")) == ["fingerprint"]
+    drop(clone.folder, "Di/Di0.jpg")  # a label map that is ahead of dvc.lock is followed
+    clone.run("fingerprint")
+    if not has_sources:
+        with pytest.raises(CurationError, match=r"does not exist.*a teammate who has"):
+            clone.run("ingest")
+
+
 def test_no_checkout_or_pull_brings_back_someone_who_was_forgotten(site, start, tmp_path):
     project, ada = start(), site.photo(0, 0)
     project.run()
@@ -198,6 +221,14 @@ def test_no_checkout_or_pull_brings_back_someone_who_was_forgotten(site, start, 
     assert copies(tmp_path / "remote", ada) == 1
     project.dvc("gc", workspace=True, cloud=True, force=True)  # as `forget` says
     assert copies(project.folder, ada) == copies(tmp_path / "remote", ada) == 0
+
+
+def test_forget_names_the_earlier_training_run_that_holds_their_center(site, start):
+    (earlier := site.root / "may").mkdir()
+    (earlier / "centers.parquet").touch()
+    project = start({"retrain.start_from": str(earlier)})
+    project.run()
+    assert f"centers in {earlier}" in str(curation.forget(project.folder, "Ada"))
 
 
 @pytest.mark.parametrize("at_url", [False, True])
@@ -235,6 +266,17 @@ def test_gc_reclaims_what_no_commit_needs(site, start, tmp_path, at_url):
         assert copies(tmp_path / "bucket", first) == 1
         curation.gc(project.folder, all_named=True, skip_missing=True)
         assert copies(tmp_path / "bucket", first) == 0
+
+
+def test_gc_leaves_the_users_own_files_in_the_stores_folders(site):
+    settings = {"runtime.store": str(store := site.root / "data")}
+    site.clean(settings=settings)
+    own = [store / name for name in ("training/best.pt", "embeddings/may/all.parquet", "ingest/notes.txt")]
+    for file in (*own, checkpoint := store / "training" / ("0a" * 10) / "checkpoint.safetensors"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("x")
+    assert curation.gc(site.out, all_named=True) == (1, 1)
+    assert all(file.exists() for file in own) and not checkpoint.exists()
 
 
 def test_an_experiments_copy_borrows_the_sources_the_model_and_the_store(site, start, work):
