@@ -22,6 +22,7 @@ from curation.evaluation.verification import score_pairs
 
 FOLDS = 10
 _FORMS = "`name i j`, `name i name j`, `path path 0|1`, or `path 0|1` for each image of a pair"
+_OPPOSITE = r"(is[ _]?)?(diff(erent)?|not[ _]?same|impost[eo]r|mismatch)"
 _VERDICTS = {"1": True, "true": True, "0": False, "false": False, "-1": False, "yes": True, "no": False}
 
 
@@ -107,6 +108,9 @@ def read_pairs(path: Path) -> tuple[list[Pair], int]:
     """The pairs, and the number of folds. Titles and column names may stand above the first pair."""
     table = read_table(path, is_data=lambda cells: bool(_pair(_fields(cells))) or _looks_like_a_pair(cells))
     rows = list(table.rows())
+    for name in _column_names(table).names:
+        if re.fullmatch(_OPPOSITE, name.lower()):
+            raise CurationError(f"{path} has the column {name}: give one in which 1 means the same person, as `same`.")
     if 2 * sum(sum(map(_is_image, _fields(row.cells))) == 1 for row in rows) > len(rows) > 1:
         return _pairs_of_lines(table, rows), FOLDS
     header: list[int] = []

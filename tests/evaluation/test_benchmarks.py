@@ -257,3 +257,9 @@ def test_people_that_are_named_beside_the_images_are_not_taken_from_the_folders(
         return np.eye(3, dtype=np.float32)[[np.asarray(image)[0, 0, 0] // 4 for image in images]]
 
     assert benchmarks.evaluate(embed, EvaluateSettings(pairs=str(tmp_path))).metrics["accuracy"] == 1
+
+
+def test_a_column_that_marks_different_people_is_not_read_as_the_same(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("first,second,is_different\na.jpg,b.jpg,1\na.jpg,c.jpg,0\n")
+    with pytest.raises(CurationError, match="1 means the same person"):
+        pairs.read_pairs(path)
