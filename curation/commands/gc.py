@@ -1,7 +1,6 @@
 """Delete from a store what no run and no commit needs."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,18 +8,13 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from curation import storage
-from curation.data.shards import Manifest
+from curation.data.shards import OURS, Manifest
 from curation.errors import CurationError
 from curation.runs import draft, repository, store
 from curation.runs.run import MANIFEST_FILE, PROJECT_OUTPUTS, SHARDS, Run
 
 STAGES = ("ingest", "extract")  # those that have a manifest
 CLEARED = ("ingest", "embeddings", "training")  # receipts are small, and spare reading the sources again
-# A store may be a folder that has the user's own `training` or `embeddings`. What we write there starts with a digest.
-OURS = re.compile(
-    r"ingest/\.?[0-9a-f]{32}\.parquet|embeddings/[0-9a-f]{20}/"
-    r"|training/([0-9a-f]{20}/|ray-[0-9a-f]{12}/|ranges/\.?[0-9a-f]{20})"
-)
 
 
 def collect(runs: Sequence[Run], all_named: bool = False, skip_missing: bool = False) -> tuple[int, int]:

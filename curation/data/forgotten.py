@@ -10,7 +10,7 @@ import xxhash
 
 from curation import schema, storage
 from curation.data.records import Cause
-from curation.data.shards import Manifest, content_column, content_digests
+from curation.data.shards import OURS, Manifest, content_column, content_digests
 from curation.errors import CurationError
 
 FILE = "forgotten.txt"
@@ -104,7 +104,7 @@ def purge(store: str, wanted: Forgotten) -> None:
     if not (new := Forgotten(wanted.hashes - done.hashes)).hashes:
         return
     for location in (*storage.files_under(f"{store}/ingest"), *storage.files_under(f"{store}/embeddings")):
-        is_shard = location.endswith((".parquet", ".partial"))
+        is_shard = OURS.match(location.removeprefix(f"{store}/")) and location.endswith((".parquet", ".partial"))
         if is_shard and (schema.rows_in(location) is None or new.is_in(location, numbers=True)):
             storage.remove(location)
     (done | new).save(f"{store}/{FILE}")

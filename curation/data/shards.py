@@ -1,5 +1,6 @@
 """Manifests: the lists of Parquet shards that a stage has put in the store."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +12,11 @@ import pyarrow as pa
 from curation import schema
 
 CACHE_ROWS = 256
+# A store may be a folder that has the user's own `training` or `embeddings`. What we write there starts with a digest.
+OURS = re.compile(
+    r"ingest/\.?[0-9a-f]{32}\.parquet|embeddings/[0-9a-f]{20}/"
+    r"|training/([0-9a-f]{20}/|ray-[0-9a-f]{12}/|ranges/\.?[0-9a-f]{20})"
+)
 
 
 @dataclass(frozen=True)

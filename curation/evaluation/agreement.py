@@ -163,6 +163,7 @@ def _levels(paths: pl.Series) -> Iterator[tuple[str, pl.Series]]:
         if all(labels.values()):
             yield hints.setting("label_depth", depth), folders.replace_strict(labels)
     # A folder's name alone joins the folders that one person has in several places.
-    for pattern in (*(f"^(?:[^/]+/){{{level}}}([^/]+)/" for level in range(1, deepest)), hints.FOLDER_PATTERN):
+    alone = (f"^(?:[^/]+/){{{level}}}([^/]+)/" for level in range(1, deepest))
+    for pattern in (*alone, hints.FOLDER_PATTERN, "^(.+)/"):  # the last parts splits that reuse each other's names
         if not (names := paths.str.extract(pattern)).null_count():
             yield hints.setting("label_pattern", pattern), names

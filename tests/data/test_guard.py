@@ -138,3 +138,14 @@ def test_a_set_nested_anew_is_read_right_or_refused(
         [advice] = re.findall("--set (.*)", str(refusal))
         [(name, value)] = parse_assignments(shlex.split(advice)).items()
         assert error(**{name.removeprefix("ingest."): value}) == 0
+
+
+@pytest.mark.parametrize("tested", [10, 20])
+def test_splits_that_each_number_their_people_from_0_are_not_taken_for_noise(tmp_path, tested):
+    keys = [
+        f"{'test' if who < tested else 'train'}/{who - tested * (who >= tested)}/{n}.jpg"
+        for n, who in enumerate(PERSON)
+    ]
+    label = np.array([int(key.split("/")[1]) for key in keys])
+    found = disagreement(VECTORS, label, np.arange(400), pl.Series(keys))
+    assert "several people each" in found.why and "^(.+)/" in found.advice

@@ -135,3 +135,10 @@ def test_the_store_is_purged_though_the_sources_have_gone(site):
     with pytest.raises(CurationError, match=r"(?s)out of the store.*could not be made again"):
         curation.forget(site.out, "Ada")
     assert traces(site, site.out) == []
+
+
+def test_forget_deletes_nothing_of_the_users_from_the_store(site):
+    site.clean()
+    (mine := site.out / "store" / "ingest" / "mine.parquet").write_text("notes")
+    curation.forget(site.out, "Ada")
+    assert mine.exists()
