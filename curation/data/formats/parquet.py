@@ -222,7 +222,10 @@ def write(path: Path, rows: pa.Table, contents: Iterable[pa.Table], class_names:
     first = next(tables := pieces())
     image = {"image": {"_type": "Image"}} if "image" in first.column_names else {}
     metadata = {"huggingface": json.dumps({"info": {"features": features | image}})}
-    schema.write_pieces(path, chain([first.replace_schema_metadata(metadata)], tables))
+    # Images and embeddings hardly repeat or compress, and trying takes most of the time.
+    names = rows.column_names
+    options = {"use_dictionary": names, "write_statistics": names, "compression": dict.fromkeys(names, "snappy")}
+    schema.write_pieces(path, chain([first.replace_schema_metadata(metadata)], tables), None, **options)
 
 
 def _as_image(files: pa.ChunkedArray) -> pa.StructArray:
