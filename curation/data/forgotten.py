@@ -63,13 +63,16 @@ class Forgotten:
         A name that is a number, or lies under a label that is, may have passed to someone else: it needs `numbers`.
         """
         found = np.zeros(len(table), bool)
-        if self.hashes and content_column(table.column_names):
+        if not self.hashes:
+            return found
+        if content_column(table.column_names):
             found |= np.asarray(pc.is_in(content_digests(table), pa.array(self.hashes)))
-        for kind in ("key", "label") if self.hashes else ():
+        rows = table.select(["source", "key", "label"]).to_pylist()
+        for kind in ("key", "label"):
             named = (
                 name_hash(kind, row["source"], row[kind]) in self.hashes
                 and (numbers or not any((name or "").isdigit() for name in (row[kind], row["label"])))
-                for row in table.select(["source", "key", "label"]).to_pylist()
+                for row in rows
             )
             found |= np.fromiter(named, bool, len(table))
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +84,7 @@ def find(parts: Sequence[Part], settings: IngestSettings, load: Callable[[], Det
     # A corner lies beyond the first one; a size often does not.
     has_size = bool(boxes) and np.mean([box[2] <= box[0] or box[3] <= box[1] for box in boxes]) > 0.1
     framing = Framing(crops, tuple(sorted({image.shape for image in photos})), False, bool(has_size))
-    return Framing(crops, framing.unaligned, _are_upright(photos, framing, detector), framing.boxes_have_size)
+    return replace(framing, upright=_are_upright(photos, framing, detector))
 
 
 def _sample(parts: Sequence[Part]) -> tuple[list[_Image], list[list[float]]]:

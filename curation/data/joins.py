@@ -25,6 +25,10 @@ ANCHOR_ROWS = 50  # the paths that show where a table's paths start
 EXTENSION = rf"(?i)\.({'|'.join(sorted(SUFFIXES))})$"  # tables often leave it out
 
 
+def is_metadata(name: str) -> bool:
+    return posixpath.basename(name).lower() in METADATA_FILES
+
+
 class Anchor(NamedTuple):
     """A table's path, less `strip` and after `prefix`, is the image's path in the source."""
 

@@ -108,14 +108,15 @@ def read_pairs(path: Path) -> tuple[list[Pair], int]:
     """The pairs, and the number of folds. Titles and column names may stand above the first pair."""
     table = read_table(path, is_data=lambda cells: bool(_pair(_fields(cells))) or _looks_like_a_pair(cells))
     rows = list(table.rows())
-    for name in _column_names(table).names:
+    names = _column_names(table)
+    for name in names.names:
         if re.fullmatch(_OPPOSITE, name.lower()):
             raise CurationError(f"{path} has the column {name}: give one in which 1 means the same person, as `same`.")
     if 2 * sum(sum(map(_is_image, _fields(row.cells))) == 1 for row in rows) > len(rows) > 1:
         return _pairs_of_lines(table, rows), FOLDS
     header: list[int] = []
     pairs: list[Pair] = []
-    verdict = (names := _column_names(table)).find("verdict")
+    verdict = names.find("verdict")
     for row in chain(table.titles, rows):
         fields = _fields(row.cells)
         fields = fields[0].split() if len(fields) == 1 else fields

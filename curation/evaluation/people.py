@@ -27,7 +27,7 @@ def _stated_labels(
     what, settings = "", IngestSettings()
     stated: dict[str, str] = {}
     for name in files:
-        is_metadata = posixpath.basename(name).lower() in joins.METADATA_FILES and not is_hidden(name)
+        is_metadata = joins.is_metadata(name) and not is_hidden(name)
         if is_metadata and joins.lists_images(source.only(name), settings):
             origin, rows = joins.read(source.only(name), settings)
             if origin:

@@ -10,7 +10,7 @@ import polars as pl
 
 from curation import schema, storage
 from curation.cleaning.decide.override_file import Entry, Line, Sheet, spellings
-from curation.cleaning.decide.verdicts import FATES, Override, Subject, contradictions, refuse_contradictions
+from curation.cleaning.decide.verdicts import FATES, Override, Subject, contradictions, people_of, refuse_contradictions
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.review.answers import Answer, Phrasing
@@ -91,7 +91,7 @@ class Book:
         vertex, given, same = partial(self._vertex, set(self.fates)), self.catalog.given, nx.Graph()
         related = [(o.parts, *map(vertex, ends)) for o in self.standing.values() if (ends := o.ends(given))]
         same.add_edges_from((a, b) for parts, a, b in related if not parts)
-        person = {member: number for number, members in enumerate(nx.connected_components(same)) for member in members}
+        person = people_of(same)
         apart = {frozenset(person.get(end, end) for end in ends) for parts, *ends in related if parts}
 
         def are_related(first: int, second: int) -> bool:

@@ -43,7 +43,7 @@ class Results:
 
     @property
     def review(self) -> pl.LazyFrame:
-        """The open questions, most likely fault first."""
+        """The open questions, by expected gain."""
         return self._scan(self.run.review)
 
     @property

@@ -124,10 +124,10 @@ class Rows:
         with suppress(CurationError):  # the store is gone: the ties then hold only while the rows stay as they are
             digest.update(zip(rows, self._digests(np.array(rows, int)), strict=True))
 
+        named, ends = self.images.select("source", "key", "label"), (digest.get(0), digest.get(self.last))
+
         def made(mention: Mention, row: int) -> Tie:
-            named = self.images.select("source", "key", "label")
             source, key, label = named.row(row) if row != UNREAD else ("", mention.cell, None)
-            ends = digest.get(0), digest.get(self.last)
             return Tie(key, digest.get(row), storage.digest(label), self._labels, ends, source)
 
         return {mention.id: made(mention, row) for mention, row in found}

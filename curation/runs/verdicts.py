@@ -97,9 +97,9 @@ def refuse_unapplied(run: Run) -> None:
     if record := records.read(run.summary):
         applied = record.files.get("merge.overrides") == records.digest(file)
     else:  # release 0.1.0 kept only the number of verdicts, without those on unreadable records
-        unread = set(schema.read_table(run.rejects)["key"].to_pylist())
-        count = sum(line.is_verdict and line.cells["a"].strip() not in unread for line in read_lines(file))
-        removed = [line.cells["a"].strip() for line in read_lines(file) if line.verdict == "remove"]
+        unread, lines = set(schema.read_table(run.rejects)["key"].to_pylist()), read_lines(file)
+        count = sum(line.is_verdict and line.cells["a"].strip() not in unread for line in lines)
+        removed = [line.cells["a"].strip() for line in lines if line.verdict == "remove"]
         labels = pl.DataFrame(schema.read_table(run.identities)).filter(pl.col("original_label").is_in(removed))
         applied = count == schema.read_json(run.summary)["overrides"] and (labels["drop"] == labels["images"]).all()
     if not applied:

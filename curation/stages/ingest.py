@@ -53,10 +53,6 @@ def readable(run: Run) -> Manifest:
     return found if (found := run.manifest("ingest")).is_whole() else manifest(run)
 
 
-def rejects(run: Run) -> pa.Table:
-    return schema.read_table(run.rejects)
-
-
 def counts(run: Run) -> dict[str, dict[str, int]]:
     """For each source: its `records`, and how many were `accepted`, `rejected`, `metadata`, `aligned`, `other_size`."""
     return schema.read_json(run.path("ingest") / "counts.json")["sources"]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from curation import schema
 from curation.config import validate
 from curation.data.shards import with_lists
 from curation.runs.run import Run
@@ -73,7 +74,7 @@ def read(tmp_path_factory):
         run = Run(validate(content), out or tmp_path_factory.mktemp("run"))
         ingest.run(run)
         rows = [row for table in ingest.manifest(run).tables(None) for row in with_lists(table).to_pylist()]
-        rejects = ingest.rejects(run).to_pylist()
+        rejects = schema.read_table(run.rejects).to_pylist()
         counts = ingest.counts(run).values()
         assert sum(count["records"] - count["metadata"] for count in counts) == len(rows) + len(rejects)
         assert len({(row["source"], row["key"]) for row in rows + rejects}) == len(rows) + len(rejects)

@@ -57,6 +57,11 @@ class Override:
         return self.subjects if len(self.subjects) == 2 else ()
 
 
+def people_of(same: nx.Graph) -> dict[Hashable, int]:
+    """A number for each vertex, shared by those that verdicts join."""
+    return {member: number for number, members in enumerate(nx.connected_components(same)) for member in members}
+
+
 def refuse_contradictions(overrides: Sequence[Override], given: np.ndarray) -> None:
     for override, *others in contradictions(overrides, given):
         lines = ", ".join(f"line {other.line} ({other.verdict})" for other in others) or "itself"
@@ -82,7 +87,7 @@ def contradictions(
         for _, image in ends if override.verdict == "same_image" else ():
             if image in fates and fates[image].verdict == "drop":
                 yield [override, fates[image]]
-    person = {member: number for number, members in enumerate(nx.connected_components(same)) for member in members}
+    person = people_of(same)
     for override in (override for override in overrides if override.parts):
         a, b = map(vertex, override.subjects)
         if a == b:

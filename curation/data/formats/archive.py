@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from curation.data.archives import members
 from curation.data.files import Source
-from curation.data.joins import METADATA_FILES
+from curation.data.joins import is_metadata
 from curation.data.records import Part, member_files, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image
@@ -29,7 +29,7 @@ def parts(source: Source, settings: IngestSettings) -> Iterator[Part]:
         for name, _ in members(member):
             if is_image(name):
                 images_in[posixpath.dirname(name)] += 1
-            elif posixpath.basename(name).lower() in METADATA_FILES:
+            elif is_metadata(name):
                 unread = f"If {name} names the people, unpack the archive and give its folder. "
         layout = Layout.of(images_in, settings.label_depth)
         origin = layout.origin._replace(change=unread + layout.origin.change)

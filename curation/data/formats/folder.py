@@ -16,7 +16,7 @@ from curation.data import hints, sidecars
 from curation.data.cuts import Cut
 from curation.data.files import File, Source, is_hidden, suffix
 from curation.data.images import extension
-from curation.data.joins import METADATA_FILES, Join, lists_images
+from curation.data.joins import Join, is_metadata, lists_images
 from curation.data.records import NOT_OPENED, Cause, Part, Record, rejected, sized, tables
 from curation.data.settings import IngestSettings
 from curation.data.tree import Layout, is_image, may_be_image
@@ -32,11 +32,7 @@ def images(source: Source, settings: IngestSettings) -> Iterator[str]:
 
 
 def describes_images(file: File) -> bool:
-    return (suffix(file.name) == "json" or _is_metadata(file.name)) and not is_hidden(file.name)
-
-
-def _is_metadata(name: str) -> bool:
-    return posixpath.basename(name).lower() in METADATA_FILES
+    return (suffix(file.name) == "json" or is_metadata(file.name)) and not is_hidden(file.name)
 
 
 def _may_list(file: File) -> bool:
@@ -49,7 +45,7 @@ def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> I
     for place, batch in (cut or Cut()).batches(source.walk(), lambda file: file.name, settings.shard_rows):
         others = [file for file in batch if not is_image(file.name)]
         images_in.update(posixpath.dirname(file.name) for file in batch if is_image(file.name))
-        tables_found += [file for file in others if _may_list(file) or _is_metadata(file.name)]
+        tables_found += [file for file in others if _may_list(file) or is_metadata(file.name)]
         pieces.append((place, storage.digest(batch), "\0".join(file.name for file in batch)))  # one string: less memory
     pieces.sort()
     tables_found.sort()
@@ -60,7 +56,7 @@ def parts(source: Source, settings: IngestSettings, cut: Cut | None = None) -> I
     layout = Layout.of(images_in, settings.label_depth)
     fields = {} if settings.sets_labels or settings.label_depth else first_sidecar(source, listed())
     field = sidecars.label_field(fields, settings.label_column)
-    metadata = [file.name for file in tables_found if settings.tables is None and _is_metadata(file.name)]
+    metadata = [file.name for file in tables_found if settings.tables is None and is_metadata(file.name)]
     has_people = len({layout.label(f"{name}/") for name in images_in}) > 1
     if has_people:  # the folders will do, so a file of that name which lists no images is the user's own business
         metadata = [name for name in metadata if lists_images(source.only(name), settings)]
