@@ -26,7 +26,6 @@ stages:
       - outputs/ingest
     params:
       - teacher
-      - extract
       - evolve.method
     outs:
       - outputs/teacher

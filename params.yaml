@@ -8,8 +8,6 @@ teacher:  # drawn faces are easy: small images and short runs will do
   image_size: 28
   batch_size: 128
   steps: 150
-  rounds: 2
-  augment: adaface
 extract: {}
 evolve:
   method: esl

@@ -8,7 +8,6 @@ teacher:  # ESL (Ma et al. 2022)
   scale: 64
   batch_size: 512
   steps: 240000
-  rounds: 1
   learning_rate: 0.1
   warmup_share: 0
   margin_warmup_share: 0

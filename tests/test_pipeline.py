@@ -60,7 +60,7 @@ def home(tmp_path):
 def test_a_project_runs_every_stage_once_and_then_only_what_changed(demo_faces, tmp_path, home):
     folder, faces = tmp_path / "a project", shutil.copytree(demo_faces / "faces", tmp_path / "faces")
     quick = [f"--set={section}.{name}={value}" for section in ("teacher", "retrain") for name, value in QUICK.items()]
-    options = ["--data", "faces", *quick, "--set=teacher.rounds=1", "--set=evaluate.baseline=true"]
+    options = ["--data", "faces", *quick, "--set=evaluate.baseline=true"]
     assert not run(["curation", "init", folder, *options], tmp_path, home)[1]
 
     assert set(repro(folder, home)[0]) == {"fingerprint", *CLEANING, "retrain", "evaluate"}

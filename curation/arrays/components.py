@@ -1,4 +1,4 @@
-"""The one function that finds connected components."""
+"""Connected components, as an array."""
 
 import networkx as nx
 import numpy as np

@@ -36,7 +36,7 @@ class Centers:
     @classmethod
     def random(cls, classes: int, dimension: int, settings: HeadSettings, seed: int) -> "Centers":
         labels = torch.arange(classes).repeat_interleave(
-            1 if settings.head in ("plain", "url") else settings.subcenters
+            settings.subcenters if settings.head in ("subcenter", "skh", "esl") else 1
         )
         generator = torch.Generator().manual_seed(seed)
         return cls.of(torch.empty(len(labels), dimension).normal_(0, START_DEVIATION, generator=generator), labels)
@@ -68,7 +68,7 @@ class HeadOutput:
 class CenterHead(nn.Module):
     """Every worker is given the whole batch, and holds the centers of a range of labels.
 
-    plain      one center for each label.
+    plain      one center for each label. The evolving head is this, under labels that change: see `training.evolving`.
     subcenter  a label's cosine is the largest of its K, as a target and as a negative (Deng et al. 2020).
     skh        M separate classifiers; an image's loss is the smallest of its M losses (Liu et al. 2021).
     esl        the target is the label's nearest sub-center; every other one is a negative, siblings included, unless

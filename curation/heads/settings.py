@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 LossName = Literal["softmax", "sphereface", "cosface", "arcface", "combined", "curricularface", "adaface"]
-HeadName = Literal["plain", "subcenter", "skh", "esl", "url"]
+HeadName = Literal["plain", "evolving", "subcenter", "skh", "esl", "url"]
 
 PAPER_SCALE = 64.0
 

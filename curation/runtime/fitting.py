@@ -35,12 +35,8 @@ def fit(
     labels: np.ndarray,
     out: Path,
     label_map: str | None = None,
-    after: Job | None = None,
-) -> Job:
-    """`labels` has an integer for each row of the manifest, or -1 to leave it out. `label_map` names their source.
-
-    With `after`, a finished job, its network is trained on, under a new head.
-    """
+) -> None:
+    """`labels` has an integer for each row of the manifest, or -1 to leave it out. `label_map` names their source."""
     if manifest.kind != "images":
         raise CurationError("Training needs images, and the input holds only embeddings.")
     if labels.shape != (manifest.rows,):
@@ -50,13 +46,9 @@ def fit(
     labels_digest = hashlib.sha256(labels.tobytes() + names.tobytes()).hexdigest()[:20]
     with cluster.connect(runtime) if runtime.address else nullcontext():
         devices = gpus.count(runtime)
-        backbone = after.plan.settings.backbone if after else settings.backbone
-        plan = make_plan(with_backbone(replace(settings, backbone=backbone), images, devices > 0), labels)
+        plan = make_plan(with_backbone(settings, images, devices > 0), labels)
         model, network = starting_model(plan.settings)
-        if after:
-            model.load_state_dict(after.model.state_dict())
-            network += f" (after {Path(after.checkpoint).parent.name})"
-        known = None if after else known_people(plan.settings, manifest, labels)
+        known = known_people(plan.settings, manifest, labels)
         if known and known.centers.shape[1] != model.dimension:
             raise CurationError(f"The centers.parquet beside {settings.start_from} is another model's: move it away.")
         kept = len(np.unique(known.labels)) if known else 0
@@ -93,7 +85,6 @@ def fit(
                 _work(run, job, (runtime.workers or 1) > 1 or (devices > 1 and images >= MANY_GPU_IMAGES), report)
                 report(plan.steps)
     job.publish(labels, names, origin, out)
-    return job
 
 
 def _work(run: Run, job: Job, large: bool, report: Callable[[int], None]) -> None:

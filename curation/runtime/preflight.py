@@ -75,8 +75,8 @@ def _mirrors_all(run: Run, work: Work) -> bool:
     return mirror is True or (mirror == "auto" and not (run.config.teacher.model and work == "Cleaning"))
 
 
-def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
-    """The length of its embeddings, how often all images are embedded, and the seconds for that and for training."""
+def _network(run: Run, work: Work, images: int) -> tuple[int, bool, float]:
+    """The length of its embeddings, whether the images are embedded, and the seconds for that and for training."""
     from curation.models import loading
     from curation.training.plan import plan_for, with_backbone
     from curation.training.start import starting_model
@@ -84,25 +84,25 @@ def _network(run: Run, work: Work, images: int) -> tuple[int, int, float]:
     config, passes = run.config, images * (2 if _mirrors_all(run, work) else 1)
     if config.teacher.model and work != "Training on":
         model = loading.load(config.teacher.model)
-        return model.dimension, 1, passes * _seconds_per_pass(run, model)
+        return model.dimension, True, passes * _seconds_per_pass(run, model)
     settings = config.retrain if work == "Training on" else config.teacher
     gpu = gpus.count(config.runtime) > 0
     plan = plan_for(with_backbone(settings, images, gpu), images, max(2, images // USUAL_IMAGES_PER_LABEL))
     model = starting_model(plan.settings)[0]
-    rounds = 0 if work == "Training on" else config.teacher.rounds if config.evolve.method == "esl" else 1
-    passes = rounds * passes + max(1, rounds) * 4 * plan.steps * plan.batch_size  # a step costs about four passes
-    return model.dimension, rounds, passes * _seconds_per_pass(run, model)
+    embeds, drafts = work != "Training on", settings.rounds * (settings.head == "evolving")
+    passes = embeds * passes + drafts * images + 4 * plan.steps * plan.batch_size  # a step costs about four passes
+    return model.dimension, embeds, passes * _seconds_per_pass(run, model)
 
 
 def _estimate(run: Run, work: Work, found: sources.Survey) -> Estimate:
     images = max(2, found.records)
-    dimension, rounds, seconds = (found.dimension, 1, 0.0) if found.dimension else _network(run, work, images)
+    dimension, embeds, seconds = (found.dimension, True, 0.0) if found.dimension else _network(run, work, images)
     matrix = 2 * images * dimension
-    store = rounds * matrix + (min(found.size, MAX_CROP_BYTES * images) if found.kind == "images" else 0)
+    store = embeds * matrix + (min(found.size, MAX_CROP_BYTES * images) if found.kind == "images" else 0)
     if found.kind == "images" and run.config.extract.mirror and not _mirrors_all(run, work):
         store += matrix  # before and after the mirror
     if work != "Cleaning":
-        return Estimate(found.records, store, rounds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 2 * images, seconds)
+        return Estimate(found.records, store, embeds * matrix, BASE_BYTES + BYTES_PER_IMAGE // 2 * images, seconds)
     seconds += CORE_SECONDS_PER_IMAGE * images * max(0.5, dimension / USUAL_DIMENSION)
     held = 2 * matrix if matrix <= IN_MEMORY_BYTES else 0  # as they came, and whitened
     output = 2 * matrix - held + TABLE_BYTES_PER_IMAGE * images

@@ -26,11 +26,12 @@ from curation.training.job import Job
 
 RESTARTS = 3  # of all the workers, from the last checkpoint, when a worker dies
 POLL_SECONDS = 1.0
+WAIT_SECONDS = 12 * 3600  # for another worker: the first cleans a whole set alone, for the evolving head
 
 
 def _meet(path: str, config: TorchConfig, rank: int, size: int) -> None:
     place = Path(tempfile.gettempdir(), path).as_uri()
-    timeout = timedelta(seconds=config.timeout_s)  # NCCL's own 10 minutes may pass while one worker saves a checkpoint
+    timeout = timedelta(seconds=config.timeout_s)
     torch.distributed.init_process_group(config.backend, place, timeout, world_size=size, rank=rank)
 
 
@@ -75,9 +76,10 @@ def launch(job: Job, pool: Pool, one_node: bool, store: str, report: Callable[[i
     filesystem, folder = storage.resolve(f"{store}/training")
     status = f"{store}/training/{name}/status.json"
     logging.getLogger("ray.train").setLevel(logging.ERROR)
+    group = _OneNodeConfig if one_node else TorchConfig
     trainer = TorchTrainer(
         partial(_work, ray.put(job), status, pool.cpus_each),
-        torch_config=(_OneNodeConfig if one_node else TorchConfig)(backend="nccl" if pool.gpus_each else "gloo"),
+        torch_config=group(backend="nccl" if pool.gpus_each else "gloo", timeout_s=WAIT_SECONDS),
         scaling_config=ray.train.ScalingConfig(
             num_workers=pool.workers, use_gpu=bool(pool.gpus_each), resources_per_worker={"CPU": pool.cpus_each}
         ),

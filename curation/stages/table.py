@@ -34,7 +34,7 @@ STAGES = {
             "teacher",
             "Take the given face model, or train one on the noisy labels",
             inputs=("ingest",),
-            settings=("teacher", "extract", "evolve.method"),
+            settings=("teacher", "evolve.method"),
             outputs=("teacher",),
             revisions=(TRAINING, EMBEDDING, SEARCHING, DECIDING),
         ),

@@ -1,8 +1,6 @@
 """The model that judges the labels: the user's own, or one trained on the noisy labels."""
 
-import tempfile
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from curation import schema
+from curation.arrays.grouping import ranks
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.models import locating
 from curation.progress import console
 from curation.runs.run import Run
-from curation.runtime import cluster
 from curation.stages import ingest
-from curation.training.settings import TeacherSettings
 
 DESCRIPTION, UNSEEN = "teacher.json", "unseen.parquet"
+UNSEEN_SHARE, MAX_UNSEEN = 0.1, 500_000
 
 
 def model_file(run: Run) -> Path:
@@ -43,38 +41,27 @@ def unseen(run: Run) -> np.ndarray | None:
     return schema.read_table(run.path("teacher") / UNSEEN)["unseen"].to_numpy() if is_trained(run) else None
 
 
-def _self_train(run: Run, manifest: Manifest, given: np.ndarray, held_out: np.ndarray, out: Path) -> dict[str, Any]:
-    from curation.runtime import embedding, fitting, searching
-    from curation.training.self_training import Teacher, train_teachers
+def choose_unseen(given: np.ndarray) -> np.ndarray:
+    """A random tenth of the images, leaving each label two to train on.
 
-    def teach(settings: TeacherSettings, label: np.ndarray, before: Teacher | None) -> Teacher:
-        fit = partial(fitting.fit, run, settings, manifest, label, after=before.job if before else None)
-        job = fit(scratch)  # a finished job is in the store, so a second fit only writes it out
-        load = partial(embedding.load, embedding.embed(run, manifest, scratch / "model.onnx"), given, held_out)
-        return Teacher(job, fit, lambda work: searching.run_on_images(work, load, run.config.runtime, scratch))
-
-    out.mkdir(parents=True, exist_ok=True)
-    with cluster.held(run.config.runtime), tempfile.TemporaryDirectory(dir=out) as folder:
-        scratch = Path(folder)
-        best, history = train_teachers(run.config.teacher, given, held_out, teach)
-        best.publish(out)
-    return history
+    A teacher learns its labels by heart, so these images alone say how good it is.
+    """
+    rng = np.random.default_rng(0)
+    order = np.lexsort((rng.random(len(given)), given))
+    spare = rng.permutation(order[ranks(given[order]) >= 2])
+    return np.isin(np.arange(len(given)), spare[: min(round(UNSEEN_SHARE * len(given)), MAX_UNSEEN)])
 
 
 def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
     from curation.runs import labels
     from curation.runtime import fitting
-    from curation.training import self_training
 
     given, out = labels.original(manifest), run.path("teacher")
-    if run.config.evolve.method == "esl":
-        held_out = self_training.choose_unseen(given)
-        history = _self_train(run, manifest, given, held_out, out)
-    else:  # a paper's rules read a head that was trained on all the labels as given
-        held_out, history = np.zeros(len(given), bool), {}
-        fitting.fit(run, run.config.teacher, manifest, given, out)
+    # A paper's rules read a head that was trained on all the labels as given.
+    held_out = choose_unseen(given) if run.config.evolve.method == "esl" else np.zeros(len(given), bool)
+    fitting.fit(run, run.config.teacher, manifest, np.where(held_out, -1, given), out)
     schema.write_table(out / UNSEEN, pa.table({"unseen": held_out}))
-    return {"origin": "trained", **history}
+    return {"origin": "trained", "unseen_images": int(held_out.sum())}
 
 
 def run(run: Run) -> None:

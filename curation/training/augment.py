@@ -75,6 +75,7 @@ def cover(image: Image.Image, random: np.random.Generator) -> Image.Image:
 _ADAFACE = {keep_patch: 0.2, lower_resolution: 0.2, jitter_colours: 0.2}
 RECIPES = {  # the chance of each change
     "adaface": _ADAFACE,
+    "mild": {misalign: 0.5, cover: 0.3, jitter_colours: 0.3},
     "strong": {misalign: 1, cover: 0.5, **_ADAFACE},
     "url": {blur: 0.3, occlude: 0.3},
 }

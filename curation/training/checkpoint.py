@@ -36,11 +36,12 @@ class Checkpoint:
     images: Images
     position: Position
     origin: dict[str, Any]  # the settings, and the name of the label map
+    evolver: dict[str, Tensor] = field(default_factory=dict)  # of the evolving head, once it has started
 
     def save(self, location: storage.Location) -> None:
         from safetensors.torch import save
 
-        parts = {"network": self.network, "velocity": self.velocity, "head": self.head}
+        parts = {"network": self.network, "velocity": self.velocity, "head": self.head, "evolver": self.evolver}
         parts |= {"centers": vars(self.centers), "images": vars(self.images)}
         tensors = {
             f"{part}/{name}": tensor.detach().cpu().contiguous()
@@ -73,4 +74,5 @@ class Checkpoint:
             return {name.partition("/")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")}
 
         centers, images, position = Centers(**part("centers")), Images(**part("images")), Position(**notes["position"])
-        return cls(part("network"), part("velocity"), part("head"), centers, images, position, notes["origin"])
+        network, velocity, head, evolver = map(part, ("network", "velocity", "head", "evolver"))
+        return cls(network, velocity, head, centers, images, position, notes["origin"], evolver)

@@ -27,6 +27,7 @@ class Stream(IntEnum):
     AUGMENT = 2
     STEP = 3
     PAIRS = 4
+    WEIGHTS = 5
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The one training loop: for the teacher, for heads on frozen embeddings and for the retrain, on any workers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,12 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from curation.errors import CurationError
 from curation.heads.centers import CenterHead, Centers, Step, sgd_step
-from curation.heads.evolution import Images, Round, is_due
+from curation.heads.evolution import Event, Images, Round, is_due
 from curation.heads.process_group import ProcessGroup
 from curation.heads.url import UrlHead
 from curation.models import hardware
 from curation.training import muon
 from curation.training.checkpoint import Checkpoint, Position
+from curation.training.evolving import Evolver
 from curation.training.loader import Batch, Stream, epoch_order, load, pair_order
 from curation.training.plan import Plan
 from curation.training.record import UNREAD_STEPS, StepResult, record
@@ -73,23 +74,29 @@ class Trainer:
         if start.head:
             self.head.load_state_dict(start.head)
         self.images, self.position, self.origin = start.images, start.position, start.origin
+        evolves = self.settings.head == "evolving"
+        self.evolver = Evolver(network, start.images.labels, start.evolver) if evolves else None
         self.unread: list[StepResult] = []
 
     def checkpoint(self) -> Checkpoint:
         """A view of the state, good until the next step."""
         self._read_results()
         network, head, centers = self.network.state_dict(), self.head.state_dict(), self.head.gather()
-        return Checkpoint(network, self.velocity, head, centers, self.images, self.position, self.origin)
+        evolver = self.evolver.state_dict() if self.evolver else {}
+        return Checkpoint(network, self.velocity, head, centers, self.images, self.position, self.origin, evolver)
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
         """Train to the plan's last step. `after_step` may take a `checkpoint`."""
         at, plan, seed = self.position, self.plan, self.settings.seed
         gpus = [self.workers.device] if self.workers.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), hardware.tuned_convolutions():
+            if self.evolver and self.settings.start_from and not at.step:  # this network knows faces already
+                self._follow_cleaner(self.evolver)
             while at.step < plan.steps:
                 labels = self.images.labels.numpy()
                 if at.step < plan.pairs_from:
-                    order = epoch_order(np.flatnonzero(labels >= 0), plan.batch_size, seed, at.epoch)
+                    rows = self.evolver.draw(seed, at.epoch) if self.evolver else np.flatnonzero(labels >= 0)
+                    order = epoch_order(rows, plan.batch_size, seed, at.epoch)
                     order = order[: at.batch + plan.pairs_from - at.step]
                 else:
                     order = pair_order(labels, plan.batch_size, seed, at.epoch)[: at.batch + plan.steps - at.step]
@@ -99,7 +106,7 @@ class Trainer:
                         self._step(batch)
                         if at.batch == len(order):
                             self._read_results()
-                            self._evolve()
+                            self.between_epochs()
                             at.epoch, at.batch = at.epoch + 1, 0
                         after_step()
 
@@ -136,29 +143,44 @@ class Trainer:
         sgd_step(weights, velocities, rate, settings.momentum, settings.weight_decay)
         self.head.update(rate, settings.momentum, settings.weight_decay)
         at.step, at.batch = at.step + 1, at.batch + 1
+        if self.evolver:
+            self.evolver.observe(self.network, at.step, self.plan.steps)
 
     def _read_results(self) -> None:
         record(self.unread, self.plan, self.position, self.images, len(self.head.labels))
         self.unread.clear()
 
     @torch.no_grad()
-    def embed(self, rows: Tensor) -> Tensor:
-        """The features of some images, not augmented, under the first worker's batch-norm statistics."""
-        self.network.eval()
-        for buffer in self.network.buffers():
+    def _features(self, network: nn.Module, rows: Tensor) -> Iterator[Tensor]:
+        """Of some images, a batch at a time: not augmented, and under the first worker's batch-norm statistics."""
+        network.eval()
+        for buffer in network.buffers():
             self.workers.follow_first(buffer)
-        size = self.plan.batch_size
-        features = []
+        size, left = self.plan.batch_size, len(rows)
         for batch in load(self.source, np.resize(rows.numpy(), (-(-len(rows) // size), size)), self.workers):
             with hardware.autocast(self.workers.device, self.precision):
-                own = self.network(batch.inputs).float()
-            features.append(self.workers.join(own, size).cpu())
-        return torch.cat(features)[: len(rows)]
+                own = network(batch.inputs).float()
+            yield self.workers.join(own, size)[:left].cpu()
+            left -= size
 
-    def _evolve(self) -> None:
+    def embed(self, rows: Tensor) -> Tensor:
+        return torch.cat(list(self._features(self.network, rows)))
+
+    def between_epochs(self) -> None:
+        at = self.position
+        if self.evolver and self.plan.evolves_after(at.step - at.batch, at.step):
+            self._follow_cleaner(self.evolver)
+        elif self.settings.head == "esl" and is_due(self.images, self.settings.esl, at.step / self.plan.steps):
+            self._follow_paper()
+
+    def _follow_cleaner(self, evolver: Evolver) -> None:
+        at = self.position
+        draft = evolver.draft(self._features(evolver.average, evolver.rows), at.step / self.plan.steps, self.workers)
+        if len(draft.homes) >= 2:
+            self._change(*evolver.adopt(draft, self.head.gather(), self.images, at.next_id))
+
+    def _follow_paper(self) -> None:
         at, esl = self.position, self.settings.esl
-        if self.settings.head != "esl" or not is_due(self.images, esl, at.step / self.plan.steps):
-            return
         changes = Round(self.head.gather(), self.images, esl, at.next_id)
         if changes.would_drop_most():
             return
@@ -168,8 +190,11 @@ class Trainer:
             changes.drop()
         if esl.merge:
             changes.merge(self.workers)
-        centers, self.images = changes.finish()
+        self._change(*changes.finish(), changes.events)
+
+    def _change(self, centers: Centers, images: Images, events: list[Event]) -> None:
         assert isinstance(self.head, CenterHead)
         self.head.hold(centers)
-        at.next_id = changes.next_id
-        at.events += [{"round": at.epoch, "step": at.step, **asdict(event)} for event in changes.events]
+        at, self.images = self.position, images
+        at.next_id += sum(event.kind == "produce" for event in events)
+        at.events += [{"round": at.epoch, "step": at.step, **asdict(event)} for event in events]

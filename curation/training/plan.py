@@ -13,6 +13,7 @@ from curation.training.settings import TrainSettings
 LARGE_SET_IMAGES = 500_000  # from here on, the papers' batch size and epochs
 # For a small set: the fewest epochs, the images to train on, counting repeats, and the most epochs.
 SHORT_RUN = {"sgd": (16, 80_000, 60), "muon": (10, 50_000, 40)}
+FIRST_ROUND_SHARE, LAST_ROUND_SHARE = 0.25, 0.77  # of the steps. Earlier, the cleaner makes the labels worse
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Plan:
 
     def margin_strength(self, step: int) -> float:
         return min(1, (step + 1) / max(1, (self.settings.margin_warmup_share or 0) * self.steps))
+
+    def evolves_after(self, first_step: int, last_step: int) -> bool:
+        """Whether the cleaner changes the evolving head after the epoch between these steps."""
+        marks = np.linspace(LAST_ROUND_SHARE, FIRST_ROUND_SHARE, self.settings.rounds) * self.steps
+        return last_step < self.steps and bool(((first_step < marks) & (marks <= last_step)).any())
 
     @property
     def checkpoint_steps(self) -> int:
@@ -92,7 +98,7 @@ def plan_for(settings: TrainSettings, images: int, classes: int) -> Plan:
         # In a short run, the full margin at the papers' scale leaves the target cosine near 0.
         "scale": None if settings.head == "url" else PAPER_SCALE if large else max(12, round(4 * math.log(classes))),
         "margin_warmup_share": 0.0 if large else 0.2,
-        "augment": "url" if settings.head == "url" else "adaface",
+        "augment": {"url": "url", "evolving": "mild"}.get(settings.head, "adaface"),
     }
     chosen = {name: value for name, value in defaults.items() if getattr(settings, name) in (None, "auto")}
     final = defaults | {name: getattr(settings, name) for name in defaults.keys() - chosen.keys()}

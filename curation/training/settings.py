@@ -21,6 +21,7 @@ class TrainSettings(HeadSettings):
     epochs: int | None = None
     steps: int | None = None  # if given, `epochs` is not used
     batch_size: int | None = None  # over all workers
+    rounds: int = 6  # the most times that the cleaner changes the evolving head
     optimizer: Literal["auto", "sgd", "muon"] = "auto"  # muon moves the backbone's matrices, and SGD the rest
     learning_rate: float | None = None  # the peak
     warmup_share: float = 0.1  # of the steps
@@ -29,7 +30,7 @@ class TrainSettings(HeadSettings):
     momentum: float = 0.9
     weight_decay: float = 5e-4
     max_gradient_norm: float | None = 5.0  # of the backbone
-    augment: Literal["auto", "none", "mirror", "adaface", "strong", "url"] = "auto"  # the last three include the mirror
+    augment: Literal["auto", "none", "mirror", "adaface", "mild", "strong", "url"] = "auto"  # all but none mirror
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False  # the backbone, with torch.compile, which needs a compiler and takes minutes to start
     seed: int = 0
@@ -37,7 +38,7 @@ class TrainSettings(HeadSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("min_images", "epochs", "steps", "checkpoint_steps"):
+        for name in ("min_images", "epochs", "steps", "rounds", "checkpoint_steps"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"{name} must be at least 1")
         for name in ("learning_rate", "max_gradient_norm"):
             require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be positive")
@@ -55,9 +56,4 @@ class TrainSettings(HeadSettings):
 class TeacherSettings(TrainSettings):
     model: str | None = None  # a face model to use as it is; with none, one is trained on the noisy labels
     loss: LossName = "arcface"
-    head: HeadName = "esl"
-    rounds: int = 3  # the most teachers to train, each on the labels that the one before has cleaned
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.rounds >= 1, "rounds must be at least 1")
+    head: HeadName = "evolving"

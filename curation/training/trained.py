@@ -40,13 +40,15 @@ EVENTS = pa.schema(
 class TrainedHead:
     """S centers and N images. Labels are numbered as the caller numbered them."""
 
-    kind: str  # plain, subcenter, skh, esl or url
+    kind: str  # plain, evolving, subcenter, skh, esl or url
     centers: np.ndarray  # S x D, unit length, sorted by label; in skh, row i is in plane i % subcenters
     center_labels: np.ndarray  # S
     center_ids: np.ndarray  # S: the names that `events` uses
     subcenters: np.ndarray  # N: the image's row of `centers` when it was last trained on; -1 if it has none
     cosines: np.ndarray  # N: to that center, at that time
-    dropped: np.ndarray  # N: ESL dropped the image. One with no sub-center that is not dropped was never trained on
+    dropped: (
+        np.ndarray
+    )  # N: the head dropped the image. One with no sub-center that is not dropped was never trained on
     events: pa.Table
 
     @classmethod
@@ -59,7 +61,7 @@ class TrainedHead:
         return cls(
             kind=state.origin["settings"]["head"],
             centers=functional.normalize(state.centers.vectors, dim=1).numpy(),
-            center_labels=names[state.centers.labels.numpy()],
+            center_labels=names[state.evolver.get("homes", state.centers.labels).numpy()],
             center_ids=state.centers.ids.numpy(),
             subcenters=state.images.subcenters.numpy(),
             cosines=state.images.cosines.numpy(),

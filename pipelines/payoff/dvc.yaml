@@ -1,25 +1,34 @@
-# Does cleaning pay? The faces and the shared model are read from CURATION_TEST_DATA.
+# Does cleaning pay? The faces and the shared models are read from CURATION_TEST_DATA.
 stages:
+  gather:
+    cmd: python study.py gather
+    deps: [faces.py]
+    outs: [outputs/faces]
+
   assemble:
     foreach: ${seeds}
     do:
       cmd: python study.py assemble ${item}
-      deps: [faces.py]
+      deps: [faces.py, outputs/faces]
       params: [faces]
       outs: ["outputs/${item}/faces"]
 
   train:
-    matrix:
-      seed: ${seeds}
-      arm: ${run}
-    cmd: python study.py train ${item.seed} ${item.arm}
-    deps: [study.py, ../../curation, "outputs/${item.seed}/faces"]
-    params: [training, "arms.${item.arm}"]
-    outs: ["outputs/scores/${item.arm}.${item.seed}.json"]
+    foreach: ${arms}
+    do:
+      cmd: python study.py train ${key}
+      deps: [study.py, ../../curation, outputs/0/faces, outputs/1/faces, outputs/2/faces]
+      params: [seeds, training, "arms.${key}"]
+      outs: ["outputs/scores/${key}.json"]
+
+  watch:
+    cmd: python study.py watch
+    deps: [rules.py, ../../curation/heads, outputs/0/faces]
+    params: [training, watched]
+    outs: [outputs/rules.csv]
 
   tabulate:
     cmd: python study.py tabulate
     deps: [study.py, outputs/scores]
-    params: [seeds, run]
     outs: [outputs/table.md]
     metrics: [outputs/payoff.json]

@@ -1,12 +1,18 @@
 """The stages of the payoff study. Run from this folder, by `dvc repro`."""
 
+import multiprocessing
 import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import faces
 import numpy as np
 import polars as pl
+import rules
+import torch
 import typer
 
 import curation
@@ -16,7 +22,9 @@ from curation.evaluation.cleaning import label_error
 from curation.evaluation.verification import score_identities
 from curation.models import loading
 from curation.models.embedder import Embedder
+from curation.models.face import FaceModel
 from curation.models.settings import ExtractSettings
+from curation.training.settings import TrainSettings
 
 PARAMS = config.read_yaml(Path("params.yaml"))
 DATA = Path(os.environ.get("CURATION_TEST_DATA", "../../../shared"))
@@ -27,14 +35,26 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
+def gather() -> None:
+    faces.gather(DATA, OUT / "faces", OUT / "gathering")
+
+
+@app.command()
 def assemble(seed: int) -> None:
     recipe = PARAMS["faces"]
-    faces.assemble(DATA, OUT / str(seed) / "faces", Noise(**recipe["noise"]), recipe["max_images"], seed)
+    faces.assemble(OUT / "faces", OUT / str(seed) / "faces", Noise(**recipe["noise"]), recipe["max_images"], seed)
+
+
+def _side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Each in a process of its own, with one thread."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(len(items := list(items)), spawn, torch.set_num_threads, (1,)) as pool:
+        return list(pool.map(work, items))
 
 
 def _settings(section: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
-    values = {**PARAMS["training"], **changes, "seed": seed}
-    return {"runtime.store": str(OUT / "store"), **{f"{section}.{name}": value for name, value in values.items()}}
+    values = {f"{section}.{name}": value for name, value in {**PARAMS["training"], **changes, "seed": seed}.items()}
+    return {"runtime.store": str(OUT / str(seed) / "store"), "runtime.cpus": 1, **values}
 
 
 def _label_map(labels: str, folder: Path, seed: int) -> Path | None:
@@ -45,29 +65,55 @@ def _label_map(labels: str, folder: Path, seed: int) -> Path | None:
     return curation.clean(source, folder / f"cleaned-{labels}", model=model, settings=settings).run.label_map
 
 
-def _label_error(label_map: Path | None, folder: Path) -> float:
-    if label_map is None:
-        return schema.read_json(folder / "faces" / "faces.json")["label_error"]
+def _label_error(label_map: Path | None, folder: Path, model: Path) -> float:
+    """Of the labels that the run ended on."""
     truth = pl.read_parquet(folder / "faces" / "truth.parquet").rename({"label": "person"})
-    rows = truth.join(pl.read_parquet(label_map), on="key")
-    return label_error(rows["label"].fill_null(-1).to_numpy(), rows["person"].to_numpy())
+    if label_map:
+        truth = truth.join(pl.read_parquet(label_map), on="key")
+        return label_error(truth["label"].fill_null(-1).to_numpy(), truth["person"].to_numpy())
+    centers = pl.read_parquet(model.with_name("assignments.parquet"))["subcenter"]
+    return label_error(centers.to_numpy(), truth["person"].to_numpy())
 
 
-@app.command()
-def train(seed: int, arm: str) -> None:
+def _scores(model: FaceModel) -> dict[str, list[float]]:
+    """On each test set: the estimate, then its bootstrap replicates."""
+    embed, found = Embedder(model, ExtractSettings()), {}
+    for name in faces.TESTS:
+        test = pl.read_parquet(OUT / "faces" / f"{name}.parquet")
+        scores = score_identities(embed(test["image"].to_list()), test["label"].to_numpy())
+        found[name] = [scores.metrics[METRIC], *scores.replicates[METRIC].tolist()]
+    return found
+
+
+def _train(arm: str, seed: int) -> dict[str, Any]:
     folder, changes = OUT / str(seed), dict(PARAMS["arms"][arm])
     label_map = _label_map(changes.pop("labels"), folder, seed)
     settings = _settings("retrain", seed, changes)
     model = curation.train(folder / "faces" / "train.parquet", folder / arm, label_map=label_map, settings=settings)
-    test = pl.read_parquet(folder / "faces" / "test.parquet")
-    features = Embedder(loading.load(model), ExtractSettings())(test["image"].to_list())
-    scores = score_identities(features, test["person"].to_numpy())
-    result = {"label_error": _label_error(label_map, folder), "replicates": scores.replicates[METRIC].tolist()}
-    schema.write_json(OUT / "scores" / f"{arm}.{seed}.json", scores.metrics | result)
+    return {"label_error": _label_error(label_map, folder, model), **_scores(loading.load(model))}
+
+
+@app.command()
+def train(arm: str) -> None:
+    schema.write_json(OUT / "scores" / f"{arm}.json", {"seeds": _side_by_side(partial(_train, arm), PARAMS["seeds"])})
+
+
+def _watch(head: str) -> pl.DataFrame:
+    settings = TrainSettings(**{**PARAMS["training"], **PARAMS["watched"], "head": head})
+    model, log = rules.watch(OUT / str(PARAMS["seeds"][0]) / "faces", OUT / "watching" / head, settings)
+    scores = {f"final_tar_{name}": values[0] for name, values in _scores(model).items()}
+    return pl.DataFrame([{"head": head, **epoch, **scores} for epoch in log])
+
+
+@app.command()
+def watch() -> None:
+    """The paper's rules over a long run, beside a plain head."""
+    storage.write_text(
+        OUT / "rules.csv", pl.concat(_side_by_side(_watch, ["plain", "esl"])).write_csv(float_precision=3)
+    )
 
 
 def _interval(values: np.ndarray, style: str) -> str:
-    """`values` holds the estimate, then its bootstrap replicates."""
     low, high = np.quantile(values[1:], [0.025, 0.975])
     return f"{values[0]:{style}} ({low:{style}} to {high:{style}})"
 
@@ -75,19 +121,21 @@ def _interval(values: np.ndarray, style: str) -> str:
 @app.command()
 def tabulate() -> None:
     """Means over seeds. Every run is resampled by the same draws of test people, so differences are paired."""
-    runs = {
-        arm: [schema.read_json(OUT / "scores" / f"{arm}.{seed}.json") for seed in PARAMS["seeds"]]
-        for arm in PARAMS["run"]
-    }
-    tar = {arm: np.mean([[run[METRIC], *run["replicates"]] for run in seeds], axis=0) for arm, seeds in runs.items()}
-    lines = ["| Arm | Label error | TAR at FAR 1e-3 | By seed | Gap closed |", "|---|---|---|---|---|"]
+    runs = {arm: schema.read_json(OUT / "scores" / f"{arm}.json")["seeds"] for arm in PARAMS["arms"]}
+    lines = ["| Arm | Label error | CelebA: TAR | By seed | Gap closed | LFW: TAR | Gap closed |", "|---" * 7 + "|"]
     metrics = {}
     for arm, seeds in runs.items():
-        closed = (tar[arm] - tar["noisy-labels"]) / (tar["true-labels"] - tar["noisy-labels"])
-        error = np.mean([run["label_error"] for run in seeds])
-        each = ", ".join(f"{run[METRIC]:.3f}" for run in seeds)
-        lines.append(f"| {arm} | {error:.3f} | {_interval(tar[arm], '.3f')} | {each} | {_interval(closed, '.0%')} |")
-        metrics[arm] = {"label_error": error, METRIC: tar[arm][0], "gap_closed": closed[0]}
+        metrics[arm] = {"label_error": np.mean([run["label_error"] for run in seeds])}
+        cells = [arm, f"{metrics[arm]['label_error']:.3f}"]
+        for test in faces.TESTS:
+            own, worst, best = (
+                np.mean([run[test] for run in runs[x]], 0) for x in (arm, "noisy-labels", "true-labels")
+            )
+            closed = (own - worst) / (best - worst)
+            each = [", ".join(f"{run[test][0]:.3f}" for run in seeds)] * (test == "celeba")
+            cells += [f"{own[0]:.3f}", *each, _interval(closed, ".0%")]
+            metrics[arm][test] = {METRIC: own[0], "gap_closed": closed[0]}
+        lines.append(f"| {' | '.join(cells)} |")
     storage.write_text(OUT / "table.md", "\n".join(lines) + "\n")
     schema.write_json(OUT / "payoff.json", metrics)
 

@@ -20,6 +20,7 @@ CASES = {
     "subcenter": {"loss": "curricularface", "head": "subcenter", "sample_rate": 0.5, "noise_filter_cosine": 0.4},
     "skh": {"loss": "arcface", "head": "skh"},
     "esl": {"loss": "arcface", "head": "esl", "esl": EslSettings(produce_sigmas=1, merge_sigmas=0)},
+    "evolving": {"head": "evolving"},
     "url": {"head": "url", "url": UrlSettings(groups=4)},
 }
 

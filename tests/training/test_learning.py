@@ -18,7 +18,7 @@ from curation.models.face import FaceModel, Preprocessing
 from curation.training import augment
 from curation.training.loop import Trainer, first_checkpoint
 from curation.training.plan import make_plan
-from curation.training.settings import TeacherSettings, TrainSettings
+from curation.training.settings import TrainSettings
 from curation.training.sources import Embeddings, ShardImages
 from curation.training.trained import TrainedHead, fit_head
 
@@ -53,7 +53,7 @@ def pixels(faces):
     return np.linalg.svd(grey - grey.mean(0), full_matrices=False)[0][:, :COMPONENTS] * len(grey) ** 0.5
 
 
-@pytest.mark.parametrize("head", ["plain", "subcenter", "skh", "esl"])
+@pytest.mark.parametrize("head", ["plain", "evolving", "subcenter", "skh", "esl"])
 @pytest.mark.parametrize("loss", get_args(LossName))
 def test_every_loss_and_head_learns_real_faces(faces, pixels, loss, head):
     _, labels, truth = faces
@@ -100,7 +100,7 @@ def planted(seed):
 
 def evolve(seed, **changes):
     inputs, labels, person = planted(seed)
-    settings = TeacherSettings(**{"epochs": 10, "batch_size": 256, "scale": 32, **changes})
+    settings = TrainSettings("arcface", "esl", **{"epochs": 10, "batch_size": 256, "scale": 32, **changes})
     trainer = start(linear(48, 64), 64, Embeddings(inputs), labels, settings)
     trainer.run()
     return TrainedHead.of(trainer.checkpoint(), labels, np.arange(24)), person

@@ -26,6 +26,7 @@ ON_GPU = ProcessGroup(torch.device("cuda"))
 TINY = TrainSettings(batch_size=12, steps=7, precision="float32", optimizer="sgd", learning_rate=0.01)  # 6 to an epoch
 HEADS = {
     "plain": {"optimizer": "muon"},
+    "evolving": {},
     "subcenter": {"loss": "curricularface", "sample_rate": 0.9, "noise_filter_cosine": 0.4},
     "skh": {"loss": "cosface"},
     "esl": {"loss": "arcface", "esl": EslSettings(produce_sigmas=0.5, start_cosine=-1, drop_cosine=-1)},
@@ -55,7 +56,7 @@ def test_a_step_makes_no_blocking_transfer_and_learns_what_the_cpu_does(start, h
         trainer.run(lambda: (waits.append(gpu.waits[:]), tuned.append(torch.backends.cudnn.benchmark)))
         trainer.checkpoint().save(tmp_path / "checkpoint")
     assert waits[4] == []  # the sixth step ends an epoch
-    assert head == "esl" or len(waits[5]) == 3
+    assert head in ("esl", "evolving") or len(waits[5]) == 3
     assert gpu.operations["convolution_backward"] and not gpu.host_values["convolution"] + gpu.host_values["mm"]
     assert all(tuned) and not torch.backends.cudnn.benchmark
 

@@ -31,13 +31,14 @@ def team_results(tmp_path_factory):
 def test_two_workers_learn_what_one_does(team_results, case):
     def learnt(state):
         losses = [point["loss"] for point in state.position.curves]
-        return losses, state.network, state.velocity, state.head, vars(state.centers), vars(state.images)
+        return losses, state.network, state.velocity, state.head, state.evolver, vars(state.centers), vars(state.images)
 
     def changes(state):
         return [(event["kind"], event["subcenter"], event["other_subcenter"]) for event in state.position.events]
 
     alone = member["train"](case, ProcessGroup())
     assert case != "esl" or {kind for kind, *_ in changes(alone)} == {"produce", "drop", "merge"}
+    assert case != "evolving" or "merge" in {kind for kind, *_ in changes(alone)}
     for rank in "01":
         together = Checkpoint.load(team_results / f"{case}-{rank}")
         torch.testing.assert_close(learnt(together), learnt(alone), rtol=1e-3, atol=1e-3)

@@ -158,10 +158,10 @@ def _removed(
 
 
 def _needed_confidence(evidence: Evidence, settings: MergeSettings) -> float:
-    """What any change must exceed. A teacher that barely tells people apart cannot be sure, whatever it computes."""
+    """What any change must exceed. A teacher that is untested, or barely tells people apart, cannot be sure."""
     if not evidence.fit or not evidence.fit.weak:
         return 0
-    return settings.weak_confidence if evidence.fit.separation >= 1 else 1
+    return settings.weak_confidence if evidence.fit.separation >= 1 and not evidence.fit.untested else 1
 
 
 def _anchors(given: np.ndarray, node: np.ndarray, person: np.ndarray, real: int) -> np.ndarray:
