@@ -8,6 +8,6 @@ READING = 7  # sources to shards
 EMBEDDING = 3  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
 SEARCHING = 3  # embeddings to evidence
-DECIDING = 3  # evidence to the label map
+DECIDING = 4  # evidence to the label map
 REPORTING = 2
 SCORING = 2

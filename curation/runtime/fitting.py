@@ -57,6 +57,8 @@ def fit(
             network += f" with its centers for {kept:,} people ({centers})"
         # A run may resume with other values of these: they change nothing beyond rounding, or are in `network`.
         recipe = asdict(replace(plan.settings, precision="auto", compile=False, checkpoint_steps=None, start_from=None))
+        if settings.head == "evolving":
+            recipe["cleaner"] = revisions.SEARCHING, revisions.DECIDING
         key = storage.digest(revisions.TRAINING, manifest.shards, labels_digest, network, recipe)
         job = Job(model, manifest, plan, f"{run.store}/training/{key}/{CHECKPOINT_FILE}")
         origin = {"network": network, "label_map": label_map, "labels_digest": labels_digest, "centers_kept": kept}

@@ -36,7 +36,7 @@ STAGES = {
             inputs=("ingest",),
             settings=("teacher", "evolve.method"),
             outputs=("teacher",),
-            revisions=(TRAINING, EMBEDDING, SEARCHING, DECIDING),
+            revisions=(TRAINING, SEARCHING, DECIDING),
         ),
         Stage(
             "extract",

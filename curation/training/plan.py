@@ -8,7 +8,7 @@ import numpy as np
 
 from curation.errors import CurationError
 from curation.heads.settings import PAPER_SCALE
-from curation.training.settings import TrainSettings
+from curation.training.settings import TeacherSettings, TrainSettings
 
 LARGE_SET_IMAGES = 500_000  # from here on, the papers' batch size and epochs
 # For a small set: the fewest epochs, the images to train on, counting repeats, and the most epochs.
@@ -90,13 +90,16 @@ def plan_for(settings: TrainSettings, images: int, classes: int) -> Plan:
     suited = "muon" if settings.backbone == "small" and settings.head != "url" and not large else "sgd"
     fewest, views, most = SHORT_RUN[suited if settings.optimizer == "auto" else settings.optimizer]
     epochs = settings.epochs or (26 if large else min(most, max(fewest, views // images)))
+    # A low scale lets a wrong label pull less, which gives better labels and a slightly worse model.
+    slope = 2 if isinstance(settings, TeacherSettings) and settings.head == "evolving" else 4
+    small_scale = max(12, round(slope * math.log(classes)))
     defaults: dict[str, Any] = {
         "batch_size": batch_size,
         "steps": epochs * math.ceil(images / batch_size),
         "optimizer": suited,
         "learning_rate": 0.01 if settings.start_from else 0.1,
         # In a short run, the full margin at the papers' scale leaves the target cosine near 0.
-        "scale": None if settings.head == "url" else PAPER_SCALE if large else max(12, round(4 * math.log(classes))),
+        "scale": None if settings.head == "url" else PAPER_SCALE if large else small_scale,
         "margin_warmup_share": 0.0 if large else 0.2,
         "augment": {"url": "url", "evolving": "mild"}.get(settings.head, "adaface"),
     }

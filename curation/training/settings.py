@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from curation.heads.settings import HeadName, HeadSettings, LossName, require
+from curation.heads.settings import HeadName, HeadSettings, require
 
 BackboneName = Literal["auto", "small", "mobilefacenet", "ir18", "ir34", "ir50", "ir100"]
 
@@ -55,5 +55,4 @@ class TrainSettings(HeadSettings):
 @dataclass(frozen=True)
 class TeacherSettings(TrainSettings):
     model: str | None = None  # a face model to use as it is; with none, one is trained on the noisy labels
-    loss: LossName = "arcface"
     head: HeadName = "evolving"

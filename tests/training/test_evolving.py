@@ -20,7 +20,7 @@ from curation.training.settings import TrainSettings
 from curation.training.sources import Embeddings
 from curation.training.trained import TrainedHead
 
-PEOPLE, WIDTH = 30, 48
+PEOPLE, WIDTH = 60, 40  # more people than dimensions, or the network could make any two of them alike at no cost
 SETTINGS = TrainSettings(head="evolving", epochs=8, batch_size=64, precision="float32", rounds=3)
 
 
@@ -34,7 +34,7 @@ def planted():
     wrong = (random.random(len(person)) < 0.2) | (person >= PEOPLE)
     labels[wrong] = random.integers(PEOPLE, size=wrong.sum())
     labels[100::50] = -1
-    inputs = random.normal(size=(PEOPLE + 100, WIDTH))[person] + 0.6 * random.normal(size=(len(person), WIDTH))
+    inputs = random.normal(size=(PEOPLE + 100, WIDTH))[person] + 0.5 * random.normal(size=(len(person), WIDTH))
     return inputs, labels, person
 
 
@@ -73,7 +73,7 @@ def test_the_events_account_for_every_center(finished):
     assert min(alive.values()) == 0 and sorted(alive.elements()) == sorted(finished.centers.ids.tolist())
 
 
-@pytest.mark.parametrize("step", [5, 32, 70])  # before any round, at one, and between two
+@pytest.mark.parametrize("step", [5, 60, 130])  # before any round, at one, and between two
 def test_a_resumed_run_ends_as_an_unbroken_one_does(planted, finished, step, tmp_path):
     trainer = start(planted)
     trainer.run(lambda: trainer.position.step == step and trainer.checkpoint().save(tmp_path / "saved"))
