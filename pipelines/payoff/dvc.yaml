@@ -22,10 +22,12 @@ stages:
       outs: ["outputs/scores/${key}.json"]
 
   watch:
-    cmd: python study.py watch
-    deps: [rules.py, ../../curation/heads, outputs/0/faces]
-    params: [training, watched]
-    outs: [outputs/rules.csv]
+    foreach: [plain, esl]
+    do:
+      cmd: python study.py watch ${item}
+      deps: [rules.py, ../../curation/heads, outputs/0/faces]
+      params: [training, watched]
+      outs: ["outputs/rules-${item}.csv"]
 
   tabulate:
     cmd: python study.py tabulate

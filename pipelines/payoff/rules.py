@@ -41,6 +41,7 @@ def observe(trainer: Trainer, given: np.ndarray, person: np.ndarray) -> dict[str
     return {
         "epoch": trainer.position.epoch + 1,
         "subcenters": len(centers.ids),
+        "images": int((images.labels >= 0).sum()),
         "merges": sum(event["kind"] == "merge" for event in trainer.position.events),
         "cosine_right": _median(images.cosines[right]),
         "cosine_wrong": _median(images.cosines[wrong]),

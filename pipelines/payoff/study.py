@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,6 @@ from curation.models import loading
 from curation.models.embedder import Embedder
 from curation.models.face import FaceModel
 from curation.models.settings import ExtractSettings
-from curation.training.settings import TrainSettings
 
 PARAMS = config.read_yaml(Path("params.yaml"))
 DATA = Path(os.environ.get("CURATION_TEST_DATA", "../../../shared"))
@@ -43,13 +41,6 @@ def gather() -> None:
 def assemble(seed: int) -> None:
     recipe = PARAMS["faces"]
     faces.assemble(OUT / "faces", OUT / str(seed) / "faces", Noise(**recipe["noise"]), recipe["max_images"], seed)
-
-
-def _side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Each in a process of its own, with one thread."""
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(len(items := list(items)), spawn, torch.set_num_threads, (1,)) as pool:
-        return list(pool.map(work, items))
 
 
 def _settings(section: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
@@ -95,22 +86,20 @@ def _train(arm: str, seed: int) -> dict[str, Any]:
 
 @app.command()
 def train(arm: str) -> None:
-    schema.write_json(OUT / "scores" / f"{arm}.json", {"seeds": _side_by_side(partial(_train, arm), PARAMS["seeds"])})
-
-
-def _watch(head: str) -> pl.DataFrame:
-    settings = TrainSettings(**{**PARAMS["training"], **PARAMS["watched"], "head": head})
-    model, log = rules.watch(OUT / str(PARAMS["seeds"][0]) / "faces", OUT / "watching" / head, settings)
-    scores = {f"final_tar_{name}": values[0] for name, values in _scores(model).items()}
-    return pl.DataFrame([{"head": head, **epoch, **scores} for epoch in log])
+    """The seeds side by side, with a thread each."""
+    seeds, spawn = list(PARAMS["seeds"]), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(len(seeds), spawn, torch.set_num_threads, (1,)) as pool:
+        schema.write_json(OUT / "scores" / f"{arm}.json", {"seeds": list(pool.map(partial(_train, arm), seeds))})
 
 
 @app.command()
-def watch() -> None:
-    """The paper's rules over a long run, beside a plain head."""
-    storage.write_text(
-        OUT / "rules.csv", pl.concat(_side_by_side(_watch, ["plain", "esl"])).write_csv(float_precision=3)
-    )
+def watch(head: str) -> None:
+    """What the paper's rules see over a long run."""
+    settings = config.validate({"retrain": {**PARAMS["training"], **PARAMS["watched"], "head": head}}).retrain
+    model, log = rules.watch(OUT / str(PARAMS["seeds"][0]) / "faces", OUT / "watching" / head, settings)
+    scores = {f"final_tar_{name}": values[0] for name, values in _scores(model).items()}
+    table = pl.DataFrame([epoch | scores for epoch in log])
+    storage.write_text(OUT / f"rules-{head}.csv", table.write_csv(float_precision=3))
 
 
 def _interval(values: np.ndarray, style: str) -> str:
