@@ -13,7 +13,7 @@ from curation.training.settings import TeacherSettings, TrainSettings
 LARGE_SET_IMAGES = 500_000  # from here on, the papers' batch size and epochs
 # For a small set: the fewest epochs, the images to train on, counting repeats, and the most epochs.
 SHORT_RUN = {"sgd": (16, 80_000, 60), "muon": (10, 50_000, 40)}
-FIRST_ROUND_SHARE, LAST_ROUND_SHARE = 0.25, 0.77  # of the steps. Earlier, the cleaner makes the labels worse
+FIRST_ROUND_SHARE, LAST_ROUND_SHARE = 0.2, 0.85  # of the steps. Earlier, the cleaner has too little to go on
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class TrainSettings(HeadSettings):
     epochs: int | None = None
     steps: int | None = None  # if given, `epochs` is not used
     batch_size: int | None = None  # over all workers
-    rounds: int = 6  # the most times that the cleaner changes the evolving head
+    rounds: int = 7  # the most times that the cleaner changes the evolving head
     optimizer: Literal["auto", "sgd", "muon"] = "auto"  # muon moves the backbone's matrices, and SGD the rest
     learning_rate: float | None = None  # the peak
     warmup_share: float = 0.1  # of the steps
