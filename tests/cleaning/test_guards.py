@@ -103,3 +103,15 @@ def test_a_huge_label_is_worked_in_pieces_and_stays_one(world):
 def test_bad_arrays_are_refused(embeddings, labels, message):
     with pytest.raises(CurationError, match=message):
         clean(embeddings, labels)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_trained_teachers_errors_on_withheld_images_are_not_taken_for_noise(world, noisy):
+    vectors, person = world.crowd(100, 12)
+    unseen, labels = np.arange(1200) % 6 == 0, person.copy()
+    if noisy:  # as many wrong labels among the withheld images as among the rest
+        labels[::11] = (labels[::11] + 1) % 100
+    else:  # it mistakes some faces that are new to it for someone else
+        vectors[:-12:66] = world.photos(vectors[13::66], len(vectors[13::66]), 0.9)
+    assert label_error(clean(vectors, labels, unseen=unseen).label, person) < 0.005
+    assert noisy or label_error(clean(vectors, labels).label, person) > 0.02

@@ -6,7 +6,7 @@ import numpy as np
 
 from curation.arrays.grouping import best_of, lookup, records
 from curation.arrays.threads import side_by_side
-from curation.cleaning.constants import SAMPLE_PHOTOS, SETTLED_LOG_RATIO
+from curation.cleaning.constants import EPSILON, SAMPLE_PHOTOS, SETTLED_LOG_RATIO
 from curation.cleaning.evidence import PLACEMENT
 from curation.cleaning.evolve.roster import Roster
 from curation.cleaning.model.posterior import Comparisons, Model, posterior
@@ -36,10 +36,30 @@ def in_doubt(roster: Roster, model: Model) -> np.ndarray:
     return np.flatnonzero(doubt)
 
 
-def place(roster: Roster, rows: np.ndarray, seen: Comparisons, subcenter: np.ndarray, model: Model) -> np.ndarray:
-    """A PLACEMENT for each of the rows. `subcenter` is that of each entry of `seen`."""
+def credit_of_doubts(at_home: np.ndarray, unseen: np.ndarray) -> float:
+    """The share of a trained teacher's doubts about withheld photos that are faults of the labels.
+
+    Those photos were drawn at random, so as many of their labels are wrong as of the rest. Any more doubt is the
+    teacher's own error on faces that are new to it.
+    """
+    if unseen.all() or not unseen.any():
+        return 1
+    trained, withheld = (1 - at_home[rows].mean() + EPSILON for rows in (~unseen, unseen))
+    return min(1, float(trained / withheld))
+
+
+def place(
+    roster: Roster, rows: np.ndarray, seen: Comparisons, subcenter: np.ndarray, model: Model, credit: float = 1
+) -> np.ndarray:
+    """A PLACEMENT for each of the rows. `subcenter` is that of each entry of `seen`.
+
+    With a probability of 1 − `credit`, the face says nothing, and the label is right.
+    """
     found = posterior(seen, model)
-    probability = found.home + found.flip
+    probability, stranger = found.home + found.flip, found.stranger
+    if credit < 1:
+        weight = np.where(seen.housed, credit, 1)
+        probability, stranger = weight[seen.photo] * probability + (1 - credit) * seen.home_share, weight * stranger
     main = roster.person[subcenter] == roster.homes.main[roster.photos.label[rows]][seen.photo]
     best, others = best_of(seen.photo, probability, len(rows)), np.flatnonzero(~main)
     rival = lookup(others, best_of(seen.photo[others], probability[others], len(rows)))
@@ -51,6 +71,6 @@ def place(roster: Roster, rows: np.ndarray, seen: Comparisons, subcenter: np.nda
         seen.per_photo(probability * main),
         lookup(subcenter, rival),
         lookup(probability, rival, 0),
-        found.stranger,
+        stranger,
         -1,
     )

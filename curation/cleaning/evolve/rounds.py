@@ -17,7 +17,7 @@ from curation.cleaning.evolve.candidates import Candidates, Neighbours
 from curation.cleaning.evolve.edges import build_graph
 from curation.cleaning.evolve.false_people import false_people
 from curation.cleaning.evolve.lone import nearest_lone
-from curation.cleaning.evolve.reassign import in_doubt, place, set_in_batches
+from curation.cleaning.evolve.reassign import credit_of_doubts, in_doubt, place, set_in_batches
 from curation.cleaning.evolve.roster import Roster
 from curation.cleaning.evolve.suspects import likeness, place_suspects
 from curation.cleaning.model.crowding import Cohort, tail_steepness
@@ -147,6 +147,11 @@ class Evolution:
         )
         usable = np.flatnonzero(self.usable)
         set_in_batches(self.placement, usable, lambda rows: place(roster, rows, *compare(rows), self.model))
+        unseen = self.photos.unseen[usable]
+        if (credit := credit_of_doubts(self.placement["at_home"][usable], unseen)) < 1:
+            set_in_batches(
+                self.placement, usable[unseen], lambda rows: place(roster, rows, *compare(rows), self.model, credit)
+            )
 
         member = np.where(self.usable & (self.placement["probability"] > 0.5), self.placement["subcenter"], -1)
         largest = best_of(self.person, graph.side.size, len(self.person))[self.person]
