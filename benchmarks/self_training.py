@@ -17,7 +17,7 @@ import curation
 from curation.data.noise import MIXES, plant
 from curation.evaluation.cleaning import label_error
 
-BARE_PHOTOS = 20  # of a person, besides the masked ones
+BARE_PHOTOS = 30  # of a person, besides the masked ones
 
 app = typer.Typer(add_completion=False)
 

@@ -89,10 +89,11 @@ def plan_for(settings: TrainSettings, images: int, classes: int) -> Plan:
     batch_size = settings.batch_size or min(by_size, images)
     suited = "muon" if settings.backbone == "small" and settings.head != "url" and not large else "sgd"
     fewest, views, most = SHORT_RUN[suited if settings.optimizer == "auto" else settings.optimizer]
+    # A teacher is judged by the labels that it gives. They gain from a longer run, and from a low scale, under which a
+    # wrong label pulls less.
+    teaches = isinstance(settings, TeacherSettings) and settings.head == "evolving"
+    fewest, small_scale = fewest + 2 * teaches, max(12, round((2 if teaches else 4) * math.log(classes)))
     epochs = settings.epochs or (26 if large else min(most, max(fewest, views // images)))
-    # A low scale lets a wrong label pull less, which gives better labels and a slightly worse model.
-    slope = 2 if isinstance(settings, TeacherSettings) and settings.head == "evolving" else 4
-    small_scale = max(12, round(slope * math.log(classes)))
     defaults: dict[str, Any] = {
         "batch_size": batch_size,
         "steps": epochs * math.ceil(images / batch_size),
