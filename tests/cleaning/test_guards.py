@@ -113,5 +113,7 @@ def test_a_trained_teachers_errors_on_withheld_images_are_not_taken_for_noise(wo
         labels[::11] = (labels[::11] + 1) % 100
     else:  # it mistakes some faces that are new to it for someone else
         vectors[:-12:66] = world.photos(vectors[13::66], len(vectors[13::66]), 0.9)
-    assert label_error(clean(vectors, labels, unseen=unseen).label, person) < 0.005
+    decisions = clean(vectors, labels, unseen=unseen)
+    assert label_error(decisions.label, person) < 0.005
+    assert decisions.needed == (0 if noisy else 0.99)  # one that errs more than it finds is weak
     assert noisy or label_error(clean(vectors, labels).label, person) > 0.02

@@ -42,6 +42,7 @@ class Evolution:
         self.model = Model(photos.scores, LabelModel.first_guess())
         self.at_home = 0.0  # the share of photos that are in their person's label
         self.recognised = 0.0  # the share of photos whose face alone says whom they show
+        self.credit = 1.0  # see `credit_of_doubts`
 
         self.member = np.full(count, -1)  # P: its sub-center, or -1
         self.placement = np.zeros(count, PLACEMENT)  # P
@@ -148,7 +149,8 @@ class Evolution:
         usable = np.flatnonzero(self.usable)
         set_in_batches(self.placement, usable, lambda rows: place(roster, rows, *compare(rows), self.model))
         unseen = self.photos.unseen[usable]
-        if (credit := credit_of_doubts(self.placement["at_home"][usable], unseen)) < 1:
+        credit = self.credit = credit_of_doubts(self.placement["at_home"][usable], unseen)
+        if credit < 1:
             set_in_batches(
                 self.placement, usable[unseen], lambda rows: place(roster, rows, *compare(rows), self.model, credit)
             )
@@ -216,7 +218,8 @@ def _evidence(state: Evolution, graph: Graph, untested: bool) -> Evidence:
     # In very few dimensions anything has a near neighbour, and two people score as high as frames do.
     if math.tanh(TAIL_SIGMAS * photos.scores.impostor_spread) > SHOT_COSINE:
         separation = 0
-    fit = Fit(state.model, separation, untested or separation < MIN_SEPARATION, untested, photos.histograms)
+    weak = untested or separation < MIN_SEPARATION or state.credit < 0.5
+    fit = Fit(state.model, separation, weak, untested, photos.histograms)
 
     lives, pairs = np.concatenate([state.lives, state.ended]), state.lookalikes
     lives["image"], pairs["a"], pairs["b"] = image[lives["image"]], image[pairs["a"]], image[pairs["b"]]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from curation.arrays.grouping import commonest, lookup, pair_codes
-from curation.cleaning.constants import TILTS
+from curation.cleaning.constants import MIN_SEPARATION, TILTS
 from curation.cleaning.evidence import Fit
 from curation.cleaning.model.scores import logit, sigmoid
 from curation.cleaning.settings import MergeSettings
@@ -137,7 +137,11 @@ def _headline(summary: dict[str, Any], sure: float) -> str:
     sentences = []
     if teacher and teacher["weak"]:
         done = f"only changes that are over {sure:.0%} sure were made" if sure < 1 else "they are left as they are"
-        why = "it was trained on too few images" if teacher["untested"] else f"separation {teacher['separation']:.1f}"
+        why = f"separation {teacher['separation']:.1f}"
+        if teacher["untested"]:
+            why = "it was trained on too few images"
+        elif teacher["separation"] >= MIN_SEPARATION:
+            why = "it makes more errors of its own than it finds"
         sentences.append(f"The teacher is too weak to judge these labels ({why}): {done}, and much noise may remain.")
     sentences += [
         f"{summary['noise']['total']:.1%} of {summary['read']:,} images were found wrongly labelled"
