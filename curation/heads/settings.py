@@ -28,7 +28,7 @@ class EslSettings:
     merge_sigmas: float = 3.0  # λ4
     max_merge_cosine: float | None = 0.9  # caps that bar, which on a small set lies above 1; the paper has no cap
     start_share: float = 0.2  # of the steps; nothing evolves or is ignored before
-    start_cosine: float = 0.3  # nor while the images' median cosine is under this, until half the steps are done
+    start_cosine: float = 0.5  # nor while the images' median cosine is under this, until half the steps are done
     min_images: int = 2  # the least that a sub-center is produced from, or survives with
     max_subcenters: int = 8  # a label that has this many produces no more
 

@@ -16,5 +16,5 @@ arms:
   own-teacher: {labels: own}
 
 # Over `training`: long and bare enough for a plain head to learn the wrong labels by heart.
-# The rules start as early as they can, which is their best chance.
-watched: {loss: arcface, augment: mirror, steps: 2300, esl: {start_share: 0.1}}
+# The rules start early, while the wrong labels still stand out.
+watched: {loss: arcface, augment: mirror, steps: 2300, esl: {start_share: 0.1, start_cosine: 0.3}}
