@@ -5,6 +5,7 @@ themselves compute are too noisy for it, and an image that rests has none.
 """
 
 import copy
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
@@ -24,6 +25,18 @@ from curation.training.drafts import Draft, follow, make_draft
 from curation.training.loader import Stream
 
 MEMORY_SHARE = 0.02  # of the run's steps: how far back the average reaches
+
+
+def _collect(features: Iterable[Tensor], label: np.ndarray) -> photos.Images:
+    """The cleaner's input, from batches of features."""
+    norm, done = np.empty(len(label), np.float32), 0
+    for batch in features:
+        if not done:
+            vectors = allocate(len(label), batch.shape[1], None)
+        block = slice(done, done + len(batch))
+        vectors[block], norm[block] = unit_vectors(batch.numpy())
+        done = block.stop
+    return photos.Images(vectors, norm, label)
 
 
 class Evolver(nn.Module):
@@ -64,17 +77,11 @@ class Evolver(nn.Module):
 
     def draft(self, features: Iterable[Tensor], share_done: float, workers: ProcessGroup) -> Draft:
         """From the features of `rows`, in batches. The first worker alone keeps them and cleans."""
-        rows, done = self.rows, 0
-        for batch in features:
-            if workers.rank == 0:
-                if not done:
-                    vectors, norm = allocate(len(rows), batch.shape[1], None), np.empty(len(rows), np.float32)
-                block = slice(done, done := done + len(batch))
-                vectors[block], norm[block] = unit_vectors(batch.numpy())
         if workers.rank == 0:
-            draft = make_draft(photos.Images(vectors, norm, self.given[rows].numpy()), share_done, str(workers.device))
+            draft = make_draft(_collect(features, self.given[self.rows].numpy()), share_done, str(workers.device))
         else:
-            draft = Draft(rows[:0], self.weight[:0], rows[:0], batch[:0])
+            [batch] = deque(features, maxlen=1)  # every worker has its part of each batch to embed
+            draft = Draft(self.given[:0], self.weight[:0], self.homes[:0], batch[:0])
         return Draft(**{name: workers.concatenate(part) for name, part in vars(draft).items()})
 
     def adopt(

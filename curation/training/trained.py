@@ -46,9 +46,7 @@ class TrainedHead:
     center_ids: np.ndarray  # S: the names that `events` uses
     subcenters: np.ndarray  # N: the image's row of `centers` when it was last trained on; -1 if it has none
     cosines: np.ndarray  # N: to that center, at that time
-    dropped: (
-        np.ndarray
-    )  # N: the head dropped the image. One with no sub-center that is not dropped was never trained on
+    dropped: np.ndarray  # N: by the head. An image with no sub-center that is not dropped was never trained on
     events: pa.Table
 
     @classmethod
