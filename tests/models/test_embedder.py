@@ -12,6 +12,7 @@ from PIL import Image
 
 from curation.errors import CurationError
 from curation.models import backbones, hardware, loading
+from curation.models.backends import openvino
 from curation.models.backends.openvino import OpenVino
 from curation.models.backends.pytorch import PyTorch
 from curation.models.embedder import Embedder
@@ -89,6 +90,7 @@ def test_a_crop_is_padded_and_never_stretched():
 
 def test_a_cpu_without_openvino_or_bfloat16_runs_pytorch_in_float32(pixels, unsettle, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setattr(openvino, "_core", openvino._core.__wrapped__)  # as if it had never been loaded
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
     model = unsettle(backbones.build("small"))
     embedder = Embedder(model, ExtractSettings(mirror=False), "cpu")
@@ -125,6 +127,25 @@ assert "CPU" in library().Core().get_versions("CPU") and "openvino.tools.ovc" no
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env=os.environ | {"HOME": str(tmp_path)})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_signal_is_handled_after_embedders_have_come_and_gone():
+    script = """
+import gc, signal
+from curation.models import backbones
+from curation.models.embedder import Embedder
+from curation.models.settings import ExtractSettings
+first, second = (Embedder(backbones.build("small", 16), ExtractSettings(), "cpu") for _ in range(2))
+del first
+gc.collect()
+del second
+gc.collect()
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "interrupted\n"
 
 
 def test_bad_bytes_and_bad_weights_are_errors(pixels):

@@ -20,9 +20,18 @@ PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
 @cache
+def _core() -> Any:
+    """One for the life of the process.
+
+    Each core swaps in a stack of its own for signal handlers. Two that end in the order they began leave a freed one
+    in place, and the next signal, such as Ctrl-C or the end of a child process, crashes the program.
+    """
+    return graphs.library().Core()
+
+
 def has_bfloat16() -> bool:
     """Whether the CPU has bfloat16. Those that do also have int8 products that cannot overflow, as AVX2's can."""
-    return "BF16" in graphs.library().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def _as_onnx(network: torch.nn.Module, size: int) -> tuple[bytes, int]:
@@ -38,7 +47,7 @@ class OpenVino:
     device = torch.device("cpu")
 
     def __init__(self, model: FaceModel, settings: ExtractSettings, ranges: graphs.Ranges | None = None) -> None:
-        self.core, self.size, self.dimension = graphs.library().Core(), model.preprocessing.size, model.dimension
+        self.size, self.dimension = model.preprocessing.size, model.dimension
         self.content, length = _as_onnx(model.network, self.size)
         native, ranges = ("bfloat16", ranges) if has_bfloat16() else ("float32", None)
         self.hint = PRECISIONS[native if settings.precision == "auto" else settings.precision]
@@ -52,7 +61,7 @@ class OpenVino:
             self._start(length, ranges)
 
     def _graph(self) -> Any:
-        graph = self.core.read_model(self.content)
+        graph = _core().read_model(self.content)
         graph.reshape([self.length, 3, self.size, self.size])
         graphs.simplify(graph)
         return graph
@@ -61,7 +70,7 @@ class OpenVino:
         options: dict[str, Any] = {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads}
         options |= {"ENABLE_CPU_PINNING": False}  # several processes would all take the first cores
         options |= {"INFERENCE_PRECISION_HINT": self.hint, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        return self.core.compile_model(graph, "CPU", options)
+        return _core().compile_model(graph, "CPU", options)
 
     def _start(self, length: int, ranges: graphs.Ranges | None) -> None:
         self.length, threads = length, torch.get_num_threads()
