@@ -142,7 +142,10 @@ class _Crops(torch.utils.data.Dataset):
 
 def _batches(crops: list[bytes], size: int, kind: str, batch: int) -> Iterator[list[Tensor]]:
     workers = torch.get_num_threads() - 1
-    loader = torch.utils.data.DataLoader(_Crops(crops, size, kind), batch, num_workers=workers, pin_memory=ON_GPU)
+    context = "fork" if workers else None  # this process was spawned, and its workers would each import torch anew
+    loader = torch.utils.data.DataLoader(
+        _Crops(crops, size, kind), batch, num_workers=workers, pin_memory=ON_GPU, multiprocessing_context=context
+    )
     return ([tensor.to(DEVICE, non_blocking=True) for tensor in tensors] for tensors in loader)
 
 
