@@ -1,7 +1,7 @@
 """What the evolving head trains on: the cleaner's answer under the network as it is, and the centers that follow."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 import torch
@@ -61,26 +61,37 @@ def follow(
     after, people = draft.person.numpy(), len(draft.homes)
     heir, origin = commonest(before, after, len(homes)), commonest(after, before, people)
     kept = lookup(heir, origin) == np.arange(people)
-    new = torch.from_numpy(np.flatnonzero(~kept))
+    fresh = torch.from_numpy(np.flatnonzero(~kept))
     # A center's length sets how fast it turns, so a new one takes the usual length.
-    produced = Centers.of(draft.directions[new] * centers.vectors.norm(dim=1).median(), new, next_id)
+    produced = Centers.of(draft.directions[fresh] * centers.vectors.norm(dim=1).median(), fresh, next_id)
     rows = np.where(kept, origin, len(homes) + np.cumsum(~kept) - 1)
     table = replace(centers.extended(produced).take(torch.from_numpy(rows)), labels=torch.arange(people))
 
-    old_ends = [*zip(centers.ids.tolist(), homes.tolist(), strict=True), (None, None)]
-    new_ends = [*zip(table.ids.tolist(), draft.homes.tolist(), strict=True), (None, None)]
-    weight = draft.weight.numpy()
-
-    def events(kind: str, chosen: np.ndarray, group: np.ndarray, ends: list, others: list) -> list[Event]:
-        sizes, scores = totals(group, len(chosen)).tolist(), means(group, len(chosen), weight).tolist()
-        return [
-            Event(kind, own[0], own[1], other[0], other[1], size, score, PURITY)
-            for own, other, size, score in compress(zip(ends[:-1], others, sizes, scores, strict=True), chosen)
-        ]
-
-    ended, heirs = ~np.isin(np.arange(len(homes)), origin[kept]), [new_ends[person] for person in heir]
+    old = _People(centers.ids.numpy(), homes, before, heir)
+    new = _People(table.ids.numpy(), draft.homes.numpy(), after, origin)
+    ended, weight = ~np.isin(np.arange(len(homes)), origin[kept]), draft.weight.numpy()
     return table, [
-        *events("produce", ~kept, after, new_ends, [old_ends[row] for row in origin]),
-        *events("drop", ended & (heir < 0), before, old_ends, heirs),
-        *events("merge", ended & (heir >= 0), before, old_ends, heirs),
+        *_events("produce", new, ~kept, old, weight),
+        *_events("drop", old, ended & (heir < 0), new, weight),
+        *_events("merge", old, ended & (heir >= 0), new, weight),
     ]
+
+
+@dataclass(frozen=True)
+class _People:
+    """The centers on one side of a round: before it, or after."""
+
+    ids: np.ndarray
+    homes: np.ndarray
+    of_image: np.ndarray
+    counterpart: np.ndarray  # the center on the other side that has most of its images, or -1
+
+    def named(self, row: int) -> tuple[int, int]:
+        return int(self.ids[row]), int(self.homes[row])
+
+
+def _events(kind: str, own: _People, chosen: np.ndarray, others: _People, weight: np.ndarray) -> Iterator[Event]:
+    sizes, scores = totals(own.of_image, len(chosen)), means(own.of_image, len(chosen), weight)
+    for row in np.flatnonzero(chosen).tolist():
+        other, home = others.named(own.counterpart[row]) if own.counterpart[row] >= 0 else (None, None)
+        yield Event(kind, *own.named(row), other, home, int(sizes[row]), float(scores[row]), PURITY)
