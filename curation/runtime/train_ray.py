@@ -54,8 +54,10 @@ class _OneNodeConfig(TorchConfig):
         return _OneNodeBackend
 
 
-def _work(job: "ray.ObjectRef[Job]", status: str, threads: int) -> None:
-    """One worker. Progress and a user's error go to the `status` file, so that the error starts no retry."""
+def _work(job: "ray.ObjectRef[Job]", status: str, refusal: str, threads: int) -> None:
+    """One worker. Progress goes to the `status` file, and a user's error to `refusal`, which ends the retries."""
+    if storage.exists(refusal):
+        return
     torch.set_num_threads(threads)
     context, task = ray.train.get_context(), ray.get(job)
     workers = ProcessGroup(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
@@ -67,18 +69,19 @@ def _work(job: "ray.ObjectRef[Job]", status: str, threads: int) -> None:
     try:
         task.work(workers, report)
     except CurationError as error:
-        schema.write_json(status, {"error": str(error)})
+        schema.write_json(refusal, {"error": str(error)})
+        raise  # or the other workers would wait for this one
 
 
 def launch(job: Job, pool: Pool, one_node: bool, store: str, report: Callable[[int], None]) -> None:
     """Run `job` to its end. `report` is told the last step finished, now and then."""
     name = f"ray-{uuid.uuid4().hex[:12]}"
     filesystem, folder = storage.resolve(f"{store}/training")
-    status = f"{store}/training/{name}/status.json"
+    status, refusal = (f"{store}/training/{name}/{file}.json" for file in ("status", "refusal"))
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     group = _OneNodeConfig if one_node else TorchConfig
     trainer = TorchTrainer(
-        partial(_work, ray.put(job), status, pool.cpus_each),
+        partial(_work, ray.put(job), status, refusal, pool.cpus_each),
         torch_config=group(backend="nccl" if pool.gpus_each else "gloo", timeout_s=WAIT_SECONDS),
         scaling_config=ray.train.ScalingConfig(
             num_workers=pool.workers, use_gpu=bool(pool.gpus_each), resources_per_worker={"CPU": pool.cpus_each}
@@ -105,11 +108,10 @@ def launch(job: Job, pool: Pool, one_node: bool, store: str, report: Callable[[i
         while not finished:
             finished = bool(wait([outcome], POLL_SECONDS).done)
             filesystem.invalidate_cache()
-            news = schema.read_json(status) if storage.exists(status) else {}
-            if "step" in news:
-                report(news["step"])
-        if "error" in news:
-            raise CurationError(news["error"])
+            if storage.exists(status):
+                report(schema.read_json(status)["step"])
+        if storage.exists(refusal):
+            raise CurationError(schema.read_json(refusal)["error"])
         if error := outcome.exception():
             raise CurationError(f"Ray Train failed; a rerun resumes from the last checkpoint. {error}") from error
     finally:

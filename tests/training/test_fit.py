@@ -101,6 +101,13 @@ def test_ray_train_finishes_on_two_workers_what_one_process_began(train, monkeyp
     assert len(one.position.events) == len(two.position.events) > 0
 
 
+def test_a_damaged_image_on_one_of_two_workers_stops_both(tmp_path, write_shards, patterns):
+    run = Run(Config(runtime=RuntimeSettings(device="cpu", workers=2, cpus=2)), tmp_path)
+    manifest = write_shards(run.store, [b"text", *patterns[0][1:]])
+    with pytest.raises(CurationError, match=r"^(?!Ray Train failed).*not an image"):
+        fit(run, TINY, manifest, patterns[1], run.path("model"))
+
+
 def test_training_starts_from_given_weights(train):
     first = train(TINY, "first")
     settings = TrainSettings(start_from=str(first), steps=2, learning_rate=1e-6, freeze_batch_norm=True)
