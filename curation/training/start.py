@@ -48,10 +48,9 @@ def known_people(settings: TrainSettings, manifest: Manifest, labels: np.ndarray
 
     People are recognised by the images that both runs have, since a number may have passed to someone else.
     """
-    if not settings.start_from or (path := locating.locate(settings.start_from)).name not in (
-        MODEL_FILE,
-        CHECKPOINT_FILE,
-    ):
+    if not settings.start_from or settings.head == "evolving":  # which starts at the centers of the people it finds
+        return None
+    if (path := locating.locate(settings.start_from)).name not in (MODEL_FILE, CHECKPOINT_FILE):
         return None
     file = path.with_name(ASSIGNMENTS_FILE)
     if (
