@@ -55,7 +55,7 @@ def test_training(head, loss, cosine):
 def test_cleaning(planted_run):
     found = planted_run.summary["actions"], planted_run.summary["teacher"]["separation"]
     assert (revisions.SEARCHING, revisions.DECIDING, *found) == (
-        4,
+        5,
         4,
         {"keep": 527, "relabel": 20, "split": 9, "merge": 10, "drop": 24},
         pytest.approx(6.38, abs=0.02),

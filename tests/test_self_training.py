@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import pytest
 
 import curation
 from curation.runs.deciding import Case
+from curation.runtime import fitting
 from curation.stages import teacher
 from curation.training.job import CHECKPOINT_FILE
 from curation.training.trained import TrainedHead
@@ -35,8 +37,15 @@ def test_one_teacher_is_trained_under_the_evolving_head_without_the_withheld_ima
     assert unseen.any() and (head.subcenters[unseen] < 0).all()
 
 
+def test_a_teacher_that_cannot_be_tested_is_announced_before_it_trains(demo_faces, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(fitting, "fit", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        curation.clean(demo_faces / "faces", tmp_path)
+    assert "This teacher will change no label" in capsys.readouterr().err
+
+
 def test_a_teacher_trained_on_few_images_changes_nothing(results):
-    assert "trained on too few images" in results.summary["verdict"].split(". ")[0]
+    assert "too few photos could be withheld" in results.summary["verdict"].split(". ")[0]
     assert "too few images for that figure" in results.report.read_text()
     changed = pl.col("action") != "keep", pl.col("reason") != "unreadable"
     assert results.label_map.filter(*changed).collect().is_empty()

@@ -79,10 +79,10 @@ def gather_evidence(
     place = place or Workplace()
     search = place.search(settings.search)
     if settings.method == "esl":
-        untested = images.unseen is not None and int(images.unseen.sum()) < MIN_UNSEEN
-        evidence = evolve(
-            prepare(images, search.device, place.scratch, place.spread), settings.rounds, search, untested
-        )
+        photos = prepare(images, search.device, place.scratch, place.spread)
+        untested = images.unseen is not None and int(photos.unseen.sum()) < MIN_UNSEEN
+        evidence = evolve(photos, settings.rounds, search, untested)
+        del photos  # from the GPU
     elif head is None:
         raise ValueError(f"{settings.method} reads a trained head, and none was given")
     else:

@@ -54,7 +54,7 @@ MIN_CROWDING_SPREAD = 0.2  # tuned: people's log sigmas are taken to vary at lea
 
 # Trust
 MIN_SEPARATION = 1.5  # tuned: the d′ under which a teacher is weak
-MIN_UNSEEN = 100  # tuned: fewer withheld images cannot show how often a teacher that was trained here is wrong
+MIN_UNSEEN = 100  # tuned: fewer withheld photos cannot show how often a teacher that was trained here is wrong
 
 # Outputs
 HISTOGRAM_BINS = 80  # numerical: of cosines, in the summary

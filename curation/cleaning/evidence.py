@@ -46,7 +46,7 @@ class Fit:
     model: Model
     separation: float
     weak: bool  # the teacher cannot be trusted with doubtful cases
-    untested: bool  # because it was trained here, and too few images were kept from it
+    untested: bool  # because it was trained here, and too few photos were kept from it
     histograms: Histograms
 
 

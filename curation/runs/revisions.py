@@ -7,7 +7,7 @@ fingerprint of each stage that `stages/table.py` lists it for.
 READING = 7  # sources to shards
 EMBEDDING = 3  # images to embeddings
 TRAINING = 1  # losses, heads and the loop
-SEARCHING = 4  # embeddings to evidence
+SEARCHING = 5  # embeddings to evidence
 DECIDING = 4  # evidence to the label map
 REPORTING = 2
 SCORING = 2

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from curation import schema
 from curation.arrays.grouping import ranks
+from curation.cleaning.constants import MIN_UNSEEN
 from curation.data.shards import Manifest
 from curation.errors import CurationError
 from curation.models import locating
@@ -58,7 +59,13 @@ def _train(run: Run, manifest: Manifest) -> dict[str, Any]:
 
     given, out = labels.original(manifest), run.path("teacher")
     # A paper's rules read a head that was trained on all the labels as given.
-    held_out = choose_unseen(given) if run.config.evolve.method == "esl" else np.zeros(len(given), bool)
+    tested = run.config.evolve.method == "esl"
+    held_out = choose_unseen(given) if tested else np.zeros(len(given), bool)
+    if tested and held_out.sum() < MIN_UNSEEN:
+        console.print(
+            f"This teacher will change no label: it takes {MIN_UNSEEN} withheld images to test it, and the labels can "
+            f"spare {held_out.sum()}. Use a pretrained model; `curation models` lists some."
+        )
     fitting.fit(run, run.config.teacher, manifest, np.where(held_out, -1, given), out)
     schema.write_table(out / UNSEEN, pa.table({"unseen": held_out}))
     return {"origin": "trained", "unseen_images": int(held_out.sum())}

@@ -105,15 +105,25 @@ def test_bad_arrays_are_refused(embeddings, labels, message):
         clean(embeddings, labels)
 
 
-@pytest.mark.parametrize("noisy", [False, True])
-def test_a_trained_teachers_errors_on_withheld_images_are_not_taken_for_noise(world, noisy):
+@pytest.mark.parametrize(("noisy", "single"), [(False, 0), (False, 400), (True, 0)])
+def test_a_trained_teachers_errors_on_withheld_images_are_not_taken_for_noise(world, noisy, single):
+    """`single` labels have one image, which is never withheld."""
     vectors, person = world.crowd(100, 12)
-    unseen, labels = np.arange(1200) % 6 == 0, person.copy()
+    vectors, person = np.r_[vectors, world.directions(single)], np.r_[person, 100 + np.arange(single)]
+    unseen, labels = np.r_[np.arange(1200) % 6 == 0, np.zeros(single, bool)], person.copy()
     if noisy:  # as many wrong labels among the withheld images as among the rest
         labels[::11] = (labels[::11] + 1) % 100
     else:  # it mistakes some faces that are new to it for someone else
-        vectors[:-12:66] = world.photos(vectors[13::66], len(vectors[13::66]), 0.9)
+        vectors[:1188:66] = world.photos(vectors[13:1200:66], 18, 0.9)
     decisions = clean(vectors, labels, unseen=unseen)
     assert label_error(decisions.label, person) < 0.005
     assert decisions.needed == (0 if noisy else 0.99)  # one that errs more than it finds is weak
     assert noisy or label_error(clean(vectors, labels).label, person) > 0.02
+
+
+def test_a_teacher_is_not_tested_by_copies_of_what_it_has_learnt(world):
+    vectors, person = world.crowd(100, 12)
+    unseen = np.arange(1200) % 6 == 0
+    assert clean(vectors, person, unseen=unseen).needed == 0
+    vectors[unseen] = vectors[np.roll(unseen, 1)]
+    assert clean(vectors, person, unseen=unseen).needed == 1

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from curation.arrays.grouping import best_of, lookup, records
+from curation.arrays.grouping import best_of, lookup, means, records
 from curation.arrays.threads import side_by_side
 from curation.cleaning.constants import EPSILON, SAMPLE_PHOTOS, SETTLED_LOG_RATIO
 from curation.cleaning.evidence import PLACEMENT
@@ -36,16 +36,17 @@ def in_doubt(roster: Roster, model: Model) -> np.ndarray:
     return np.flatnonzero(doubt)
 
 
-def credit_of_doubts(at_home: np.ndarray, unseen: np.ndarray) -> float:
+def credit_of_doubts(at_home: np.ndarray, unseen: np.ndarray, label: np.ndarray) -> float:
     """The share of a trained teacher's doubts about withheld photos that are faults of the labels.
 
-    Those photos were drawn at random, so as many of their labels are wrong as of the rest. Any more doubt is the
-    teacher's own error on faces that are new to it.
+    Those photos were drawn at random from their labels, so as many of them are wrong as of those labels' other photos.
+    Any more doubt is the teacher's own error on faces that are new to it.
     """
     if unseen.all() or not unseen.any():
         return 1
-    trained, withheld = (1 - at_home[rows].mean() + EPSILON for rows in (~unseen, unseen))
-    return min(1, float(trained / withheld))
+    doubt = 1 - at_home + EPSILON
+    usual = means(label[~unseen], label.max() + 1, doubt[~unseen])
+    return min(1, float(usual[label[unseen]].mean() / doubt[unseen].mean()))
 
 
 def place(

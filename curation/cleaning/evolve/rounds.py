@@ -149,7 +149,7 @@ class Evolution:
         usable = np.flatnonzero(self.usable)
         set_in_batches(self.placement, usable, lambda rows: place(roster, rows, *compare(rows), self.model))
         unseen = self.photos.unseen[usable]
-        credit = self.credit = credit_of_doubts(self.placement["at_home"][usable], unseen)
+        credit = self.credit = credit_of_doubts(self.placement["at_home"][usable], unseen, label[usable])
         if credit < 1:
             set_in_batches(
                 self.placement, usable[unseen], lambda rows: place(roster, rows, *compare(rows), self.model, credit)

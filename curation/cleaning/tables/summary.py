@@ -139,7 +139,7 @@ def _headline(summary: dict[str, Any], sure: float) -> str:
         done = f"only changes that are over {sure:.0%} sure were made" if sure < 1 else "they are left as they are"
         why = f"separation {teacher['separation']:.1f}"
         if teacher["untested"]:
-            why = "it was trained on too few images"
+            why = "it was trained here, and too few photos could be withheld to test it"
         elif teacher["separation"] >= MIN_SEPARATION:
             why = "it makes more errors of its own than it finds"
         sentences.append(f"The teacher is too weak to judge these labels ({why}): {done}, and much noise may remain.")
