@@ -11,13 +11,13 @@ stages:
       cmd: python study.py assemble ${item}
       deps: [faces.py, outputs/faces]
       params: [faces]
-      outs: ["outputs/${item}/faces"]
+      outs: ["outputs/noisy/${item}"]
 
   train:
     foreach: ${arms}
     do:
       cmd: python study.py train ${key}
-      deps: [study.py, ../../curation, outputs/0/faces, outputs/1/faces, outputs/2/faces]
+      deps: [study.py, ../../curation, outputs/noisy]
       params: [seeds, training, "arms.${key}"]
       outs: ["outputs/scores/${key}.json"]
 
@@ -25,8 +25,8 @@ stages:
     foreach: [plain, esl]
     do:
       cmd: python study.py watch ${item}
-      deps: [rules.py, ../../curation/heads, outputs/0/faces]
-      params: [training, watched]
+      deps: [rules.py, ../../curation/heads, outputs/noisy]
+      params: [seeds, training, watched]
       outs: ["outputs/rules-${item}.csv"]
 
   tabulate:

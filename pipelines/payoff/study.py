@@ -27,6 +27,7 @@ from curation.models.settings import ExtractSettings
 PARAMS = config.read_yaml(Path("params.yaml"))
 DATA = Path(os.environ.get("CURATION_TEST_DATA", "../../../shared"))
 OUT = Path("outputs")
+NOISY = OUT / "noisy"  # a folder for each seed
 METRIC = "tar_at_far_1e-3"
 
 app = typer.Typer(add_completion=False)
@@ -40,7 +41,7 @@ def gather() -> None:
 @app.command()
 def assemble(seed: int) -> None:
     recipe = PARAMS["faces"]
-    faces.assemble(OUT / "faces", OUT / str(seed) / "faces", Noise(**recipe["noise"]), recipe["max_images"], seed)
+    faces.assemble(OUT / "faces", NOISY / str(seed), Noise(**recipe["noise"]), recipe["max_images"], seed)
 
 
 def _settings(section: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
@@ -48,17 +49,17 @@ def _settings(section: str, seed: int, changes: dict[str, Any]) -> dict[str, Any
     return {"runtime.store": str(OUT / str(seed) / "store"), "runtime.cpus": 1, **values}
 
 
-def _label_map(labels: str, folder: Path, seed: int) -> Path | None:
+def _label_map(labels: str, seed: int) -> Path | None:
     if labels in ("noisy", "true"):
-        return folder / "faces" / "truth.parquet" if labels == "true" else None
+        return NOISY / str(seed) / "truth.parquet" if labels == "true" else None
     model = DATA / "models" / "mobilefacenet.onnx" if labels == "shared" else None
-    source, settings = folder / "faces" / "train.parquet", _settings("teacher", seed, {})
-    return curation.clean(source, folder / f"cleaned-{labels}", model=model, settings=settings).run.label_map
+    source, out = NOISY / str(seed) / "train.parquet", OUT / str(seed) / f"cleaned-{labels}"
+    return curation.clean(source, out, model=model, settings=_settings("teacher", seed, {})).run.label_map
 
 
-def _label_error(label_map: Path | None, folder: Path, model: Path) -> float:
+def _label_error(label_map: Path | None, seed: int, model: Path) -> float:
     """Of the labels that the run ended on."""
-    truth = pl.read_parquet(folder / "faces" / "truth.parquet").rename({"label": "person"})
+    truth = pl.read_parquet(NOISY / str(seed) / "truth.parquet").rename({"label": "person"})
     if label_map:
         truth = truth.join(pl.read_parquet(label_map), on="key")
         return label_error(truth["label"].fill_null(-1).to_numpy(), truth["person"].to_numpy())
@@ -77,11 +78,11 @@ def _scores(model: FaceModel) -> dict[str, list[float]]:
 
 
 def _train(arm: str, seed: int) -> dict[str, Any]:
-    folder, changes = OUT / str(seed), dict(PARAMS["arms"][arm])
-    label_map = _label_map(changes.pop("labels"), folder, seed)
-    settings = _settings("retrain", seed, changes)
-    model = curation.train(folder / "faces" / "train.parquet", folder / arm, label_map=label_map, settings=settings)
-    return {"label_error": _label_error(label_map, folder, model), **_scores(loading.load(model))}
+    changes = dict(PARAMS["arms"][arm])
+    label_map = _label_map(changes.pop("labels"), seed)
+    source, settings = NOISY / str(seed) / "train.parquet", _settings("retrain", seed, changes)
+    model = curation.train(source, OUT / str(seed) / arm, label_map=label_map, settings=settings)
+    return {"label_error": _label_error(label_map, seed, model), **_scores(loading.load(model))}
 
 
 @app.command()
@@ -96,7 +97,7 @@ def train(arm: str) -> None:
 def watch(head: str) -> None:
     """What the paper's rules see over a long run."""
     settings = config.validate({"retrain": {**PARAMS["training"], **PARAMS["watched"], "head": head}}).retrain
-    model, log = rules.watch(OUT / str(PARAMS["seeds"][0]) / "faces", OUT / "watching" / head, settings)
+    model, log = rules.watch(NOISY / str(PARAMS["seeds"][0]), OUT / "watching" / head, settings)
     scores = {f"final_tar_{name}": values[0] for name, values in _scores(model).items()}
     table = pl.DataFrame([epoch | scores for epoch in log])
     storage.write_text(OUT / f"rules-{head}.csv", table.write_csv(float_precision=3))
